@@ -1,0 +1,148 @@
+"""Users' tables and vectors as checked float64 data, matched by name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sroml.core.errors import InputError, listing
+
+
+def as_array(values: Any, name: str) -> np.ndarray:
+    """A float64 copy of a number, list, array, tensor or pandas object."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu().numpy()
+    try:
+        if isinstance(values, pd.DataFrame | pd.Series):
+            values = values.to_numpy(dtype=np.float64, na_value=np.nan)
+        return np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers only: {error}.") from None
+
+
+def as_table(values: Any, name: str, columns: pd.Index | None = None, *, gaps: bool = False) -> pd.DataFrame:
+    """A float64 table with distinct columns and finite values (or NaN, if `gaps`).
+
+    Given `columns`, a labelled table is put in that order and an unlabelled one takes them.
+    """
+    if isinstance(values, pd.Series):
+        values = values.to_frame()
+    if isinstance(values, pd.DataFrame):
+        check_unique(values.columns, f"the columns of {name}")
+        if columns is not None and not values.columns.equals(columns):
+            check_labels(values.columns, columns, name)
+            values = values[columns]
+        text = [label for label, dtype in values.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
+        if text:
+            raise InputError(
+                f"{name} has columns that are not numbers: {listing(text)}. "
+                "Drop them, or move dates to the index."
+            )
+        table = pd.DataFrame(as_array(values, name), values.index, values.columns, copy=False)
+    else:
+        array = as_array(values, name)
+        array = array[:, None] if array.ndim == 1 else array
+        if array.ndim != 2 or (columns is not None and array.shape[1] != len(columns)):
+            width = "columns" if columns is None else len(columns)
+            raise InputError(f"{name} must have the shape (rows, {width}), not {array.shape}.")
+        table = pd.DataFrame(array, columns=columns, copy=False)
+    if table.empty:
+        raise InputError(f"{name} is empty: it has {table.shape[0]} rows and {table.shape[1]} columns.")
+    check_finite(table, name, gaps=gaps)
+    return table
+
+
+def as_history(
+    values: Any, name: str, columns: pd.Index | None = None, *, gaps: bool = False
+) -> pd.DataFrame:
+    """`as_table` for rows in time: oldest first, and no date twice."""
+    table = as_table(values, name, columns, gaps=gaps)
+    check_unique(table.index, f"the dates of {name}")
+    return table.sort_index() if is_dated(table.index) else table
+
+
+def as_vector(values: Any, name: str, labels: pd.Index, *, missing: float | None = None) -> np.ndarray:
+    """One float for each label, from a number, a sequence, or a Series or dict matched by name.
+
+    A label left out takes `missing`, or is an error if that is None. Infinity passes; NaN does not.
+    """
+    if isinstance(values, Mapping):
+        values = pd.Series(values, dtype=object)
+    if isinstance(values, pd.Series):
+        check_unique(values.index, f"the labels of {name}")
+        check_labels(values.index, labels, name, partial=missing is not None)
+        vector = as_array(values.astype(object).reindex(labels, fill_value=missing), name)
+    else:
+        vector = as_array(values, name)
+    if vector.ndim == 0:
+        vector = np.full(len(labels), vector)
+    if vector.shape != (len(labels),):
+        raise InputError(
+            f"{name} needs one value for each of {len(labels)} labels, not shape {vector.shape}."
+        )
+    if np.isnan(vector).any():
+        raise InputError(f"{name} is NaN for {listing(labels[np.isnan(vector)])}; give a number.")
+    return vector
+
+
+def as_matrix(values: Any, name: str, labels: pd.Index) -> np.ndarray:
+    """A symmetric positive semidefinite matrix over `labels`, such as a covariance."""
+    table = as_table(values, name, labels)
+    if isinstance(values, pd.DataFrame):
+        check_unique(table.index, f"the rows of {name}")
+        check_labels(table.index, labels, f"the index of {name}")
+        table = table.loc[labels]
+    matrix = table.to_numpy()
+    if matrix.shape[0] != len(labels):
+        raise InputError(f"{name} must be square, not of shape {matrix.shape}.")
+    # Judged as correlations, so that units do not matter, and loosely enough for float32 input.
+    spread = np.sqrt(np.abs(np.diag(matrix)))
+    spread[spread == 0] = 1
+    scaled = matrix / np.outer(spread, spread)
+    if np.abs(scaled - scaled.T).max() > 1e-5:
+        raise InputError(f"{name} is not symmetric; check the order of its rows and columns.")
+    eigenvalues = np.linalg.eigvalsh(scaled)
+    if eigenvalues[0] < -1e-6 * max(eigenvalues[-1], 1):
+        raise InputError(f"{name} is not positive semidefinite: it gives some mix a negative variance.")
+    return (matrix + matrix.T) / 2
+
+
+def is_dated(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+
+
+def row_name(label: Any) -> str:
+    """A row's label as a message or a summary shows it: a date has no midnight."""
+    if isinstance(label, pd.Timestamp) and label == label.normalize():
+        return str(label.date())
+    return str(label)
+
+
+def check_unique(labels: pd.Index, name: str) -> None:
+    if not labels.is_unique:
+        repeated = map(row_name, labels[labels.duplicated()].unique())
+        raise InputError(f"There are duplicates among {name}: {listing(repeated)}. Keep one of each.")
+
+
+def check_labels(given: pd.Index, known: pd.Index, name: str, *, partial: bool = False) -> None:
+    """Refuse unknown labels, and absent ones unless `partial`."""
+    unknown, absent = given[~given.isin(known)], known[~known.isin(given)]
+    faults = [f"has unknown labels {listing(unknown)}"] if len(unknown) else []
+    if len(absent) and not partial:
+        faults.append(f"lacks {listing(absent)}")
+    if faults:
+        raise InputError(f"{name} {' and '.join(faults)}. The labels are {listing(known)}.")
+
+
+def check_finite(table: pd.DataFrame, name: str, *, gaps: bool = False) -> None:
+    values = table.to_numpy()
+    bad = np.isinf(values) if gaps else ~np.isfinite(values)
+    if bad.any():
+        row, column = np.argwhere(bad)[0]
+        value = "NaN" if np.isnan(values[row, column]) else "infinity"
+        raise InputError(
+            f"{name} has {value} in column {table.columns[column]!r} at {row_name(table.index[row])} "
+            f"({bad.sum()} in all). Drop or fill those rows."
+        )
