@@ -1,0 +1,7 @@
+"""Readers of users' files, the firm panel and data sets."""
+
+from sroml.data.fred import read_fred
+from sroml.data.goyal_welch import read_goyal_welch
+from sroml.data.prices import read_prices, to_returns
+
+__all__ = ["read_fred", "read_goyal_welch", "read_prices", "to_returns"]

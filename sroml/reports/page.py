@@ -1,0 +1,90 @@
+"""One self-contained HTML page: a question, its answer, and the evidence."""
+
+from __future__ import annotations
+
+import base64
+import numbers
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.core.declaration import brief
+from sroml.core.errors import InputError
+from sroml.core.labels import row_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def write_report(
+    path: str | os.PathLike[str],
+    *,
+    title: str,
+    question: str,
+    answer: Sequence[str],
+    figures: Mapping[str, Figure],
+    tables: Mapping[str, pd.DataFrame | pd.Series],
+    diagnostics: Mapping[str, Any],
+    settings: Mapping[str, Any],
+) -> Path:
+    """Write the page, whole or not at all. Every string is shown as text; keys are captions."""
+    import jinja2
+
+    from sroml.reports.figure import png
+
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise InputError(f"The report's path {str(target)!r} is a folder; name a file, such as report.html.")
+    if not target.parent.is_dir():
+        raise InputError(f"The report's folder {str(target.parent)!r} does not exist; create it first.")
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("sroml.reports"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["shown"] = shown
+    page = templates.get_template("report.html").render(
+        title=title,
+        question=question,
+        answer=answer,
+        figures={name: base64.b64encode(png(figure, dpi=160)).decode() for name, figure in figures.items()},
+        tables={name: _cells(table) for name, table in tables.items()},
+        facts={"Diagnostics": diagnostics, "Settings": settings},
+        version=version("sroml"),
+    )
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".report") as folder:
+        draft = Path(folder, target.name)
+        draft.write_text(page, encoding="utf-8")
+        draft.replace(target)
+    return target
+
+
+def shown(value: Any) -> str:
+    """A value as a reader wants it: four significant digits, yes or no, a dash for nothing."""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
+        return "–"
+    if isinstance(value, numbers.Integral):
+        return str(value)
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value + 0:.4g}"
+    return row_name(value) if isinstance(value, str | pd.Timestamp | pd.Period) else brief(value)
+
+
+def _cells(table: pd.DataFrame | pd.Series) -> dict[str, Any]:
+    if isinstance(table, pd.Series):
+        table = table.to_frame("" if table.name is None else table.name)
+    return {
+        "corner": " / ".join(str(name) for name in table.index.names if name is not None),
+        "columns": [_heading(label) for label in table.columns],
+        "rows": [(_heading(label), values) for label, *values in table.itertuples(name=None)],
+    }
+
+
+def _heading(label: Any) -> str:
+    return " / ".join(map(row_name, label)) if isinstance(label, tuple) else row_name(label)

@@ -1,0 +1,102 @@
+"""The look that all plots share. Nothing here touches pyplot or matplotlib's global settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.core.errors import check_choice
+from sroml.core.labels import is_dated, row_name
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+INK, GREY, LIGHT = "#1d2733", "#7b8794", "#e1e5ea"
+BLUE, ORANGE, GREEN, RED = "#1f66a8", "#e08a1e", "#1b9273", "#c2423a"
+PALETTE = (BLUE, ORANGE, GREEN, RED, "#7d5bb0", "#62b5e0", "#8a5a3c", "#d57fb0", "#a5ad35", "#23395b")
+WIDTH = 9.0  # inches; fills the column of a report
+
+
+def plain(label: Any, most: int | None = 40) -> str:
+    """A user's label as matplotlib must be given it to draw it literally, cut to `most` characters."""
+    text = row_name(label)
+    if most is not None and len(text) > most:
+        text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"  # labels often differ only at the end
+    return text.replace("$", r"\$")
+
+
+def blank_figure(width: float = WIDTH, height: float = 3.4) -> Figure:
+    """An empty figure, for layouts that `new_figure` does not cover. Pass its axes to `tidy`."""
+    from sroml.reports.figure import NotebookFigure
+
+    return NotebookFigure(figsize=(width, height), layout="constrained", facecolor="white")
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, *, width: float = WIDTH, height: float = 3.4, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its styled axes, row by row. `height` is that of one row; `options` go to `subplots`."""
+    figure = blank_figure(width, height * rows)
+    return figure, [tidy(axes) for axes in figure.subplots(rows, columns, squeeze=False, **options).flat]
+
+
+def draw_panels(
+    panels: Mapping[str, Callable[[Axes], None]], name: str | None = None, *, height: float = 3.4
+) -> Figure:
+    """All the panels one above the other, or the named one alone."""
+    if name is not None:
+        check_choice(name, "The panel", panels)
+        panels = {name: panels[name]}
+    figure, grid = new_figure(len(panels), height=height)
+    for draw, axes in zip(panels.values(), grid, strict=True):
+        draw(axes)
+    return figure
+
+
+def tidy(axes: Axes) -> Axes:
+    """Give axes the shared look."""
+    axes.set_prop_cycle(color=PALETTE)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(GREY)
+    axes.tick_params(color=GREY, labelcolor=INK, labelsize=9)
+    axes.grid(axis="y", color=LIGHT, linewidth=0.7)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def caption(axes: Axes, title: str, x: str = "", y: str = "") -> None:
+    """Set the title and the axis labels. Users' labels inside them must have passed through `plain`."""
+    axes.set_title(title, loc="left", fontsize=11, fontweight="bold", color=INK)
+    axes.set_xlabel(x, fontsize=9, color=INK)
+    axes.set_ylabel(y, fontsize=9, color=INK)
+
+
+def legend(axes: Axes, entries: Mapping[Any, Any]) -> None:
+    """A legend beside the axes, from labels to artists. Unlike matplotlib's own, it keeps `_names`."""
+    labels = [plain(label, 28) for label in entries]
+    axes.legend(entries.values(), labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+
+
+def percent_ticks(axis: Any) -> None:
+    """Show the fractions on `axes.xaxis` or `axes.yaxis` as percentages."""
+    axis.set_major_formatter(lambda value, _: f"{round(100 * value, 10) + 0:,g}%".replace("-", "−"))
+
+
+def time_axis(axes: Axes, index: pd.Index) -> np.ndarray:
+    """Label the x axis for these rows, and give their positions on it."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.ticker import MaxNLocator
+
+    if is_dated(index):
+        locator = AutoDateLocator(minticks=3, maxticks=9)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        dates = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index.tz_localize(None)
+        return dates.to_numpy()
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_formatter(lambda at, _: plain(index[int(at)], 14) if 0 <= at < len(index) else "")
+    return np.arange(len(index))
