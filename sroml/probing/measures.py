@@ -1,0 +1,151 @@
+"""The quantities of a policy: each is one formula of its decisions."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from sroml.core.errors import InputError, check_choice, listing
+from sroml.core.labels import as_matrix, as_table, as_vector
+from sroml.probing.batch import Batch, Decisions
+from sroml.probing.quantities import Quantity, one_each
+
+if TYPE_CHECKING:
+    from sroml.probing.policy import Policy
+
+
+class Measure(Quantity):
+    policy: "Policy"
+    name: str
+
+    def _evaluate(self, batch: Batch) -> Tensor:
+        return self._of(batch.decisions(self.policy))
+
+    def _of(self, decisions: Decisions) -> Tensor:
+        raise NotImplementedError
+
+    def _policies(self) -> tuple["Policy", ...]:
+        return (self.policy,)
+
+    def _differentiable(self) -> bool | None:
+        return True
+
+
+class Aligned(Measure):
+    """A measure with labelled data of its own. A user's policy may reveal its labels only when it runs."""
+
+    def _check(self) -> None:
+        if self.policy.labels is not None:
+            self._data(self.policy.labels)
+
+    def _align(self, labels: pd.Index) -> Tensor:
+        raise NotImplementedError
+
+    def _data(self, labels: pd.Index) -> Tensor:
+        last = self.__dict__.get("_last")
+        if last is None or not last[0].equals(labels):
+            last = self.__dict__["_last"] = (labels, self._align(labels))
+        return last[1]
+
+
+class WithVector(Aligned):
+    vector: Any
+    missing: float | None = None
+
+    def _align(self, labels: pd.Index) -> Tensor:
+        vector = self.vector
+        if self.missing is None and isinstance(vector, pd.Series) and labels.isin(vector.index).all():
+            vector = vector[vector.index.isin(labels)]  # returns may cover more assets than the policy does
+        aligned = as_vector(vector, f"The vector of {self.name}", labels, missing=self.missing)
+        as_table(pd.Series(aligned, labels), f"The vector of {self.name}")
+        return torch.from_numpy(aligned)
+
+
+class Linear(WithVector):
+    hindsight: bool = False
+
+    def _of(self, decisions: Decisions) -> Tensor:
+        return decisions.values @ self._data(decisions.labels)
+
+
+class DistanceToFixed(WithVector):
+    def _of(self, decisions: Decisions) -> Tensor:
+        return (decisions.values - self._data(decisions.labels)).abs().sum(1)
+
+
+class Variance(Aligned):
+    def _align(self, labels: pd.Index) -> Tensor:
+        return torch.from_numpy(as_matrix(self.policy.covariance, "The policy's covariance", labels))
+
+    def _of(self, decisions: Decisions) -> Tensor:
+        return ((decisions.values @ self._data(decisions.labels)) * decisions.values).sum(1)
+
+
+class Volatility(Variance):
+    def _of(self, decisions: Decisions) -> Tensor:
+        return super()._of(decisions).clamp(min=0).sqrt()
+
+
+class ExpectedReturn(Measure):
+    def _of(self, decisions: Decisions) -> Tensor:
+        assert decisions.forecasts is not None
+        return (decisions.values * decisions.forecasts).sum(1)
+
+
+class Entropy(Measure):
+    def _of(self, decisions: Decisions) -> Tensor:
+        size = decisions.values.abs()
+        return -(size * torch.where(size > 0, size, 1).log()).sum(1)
+
+
+class Herfindahl(Measure):
+    def _of(self, decisions: Decisions) -> Tensor:
+        return decisions.values.square().sum(1)
+
+
+class MaxWeight(Measure):
+    def _of(self, decisions: Decisions) -> Tensor:
+        return decisions.values.amax(1)
+
+
+class Distance(Measure):
+    other: "Policy"
+
+    def _policies(self) -> tuple["Policy", ...]:
+        return self.policy, self.other
+
+    def _evaluate(self, batch: Batch) -> Tensor:
+        mine, theirs = batch.decisions(self.policy), batch.decisions(self.other)
+        unlabelled = any(isinstance(side.labels, pd.RangeIndex) for side in (mine, theirs))
+        if mine.labels.equals(theirs.labels) or (unlabelled and len(mine.labels) == len(theirs.labels)):
+            return (mine.values - theirs.values).abs().sum(1)
+        if not theirs.labels.isin(mine.labels).any() or unlabelled:
+            raise InputError(
+                f"distance compares decisions by label, but one policy has {listing(mine.labels)} "
+                f"and the other {listing(theirs.labels)}."
+            )
+        labels = mine.labels.append(theirs.labels.difference(mine.labels))  # what one lacks, it does not hold
+        gap = torch.nn.functional.pad(mine.values, (0, len(labels) - len(mine.labels)))
+        places = torch.from_numpy(labels.get_indexer(theirs.labels))
+        return gap.index_add(1, places, theirs.values, alpha=-1).abs().sum(1)
+
+
+class Custom(Measure):
+    function: Callable[[Any], Any]
+    takes: str = "torch"
+
+    def _check(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"measure needs a function of the decisions, not {self.function!r}.")
+        check_choice(self.takes, "measure's takes", ("torch", "numpy", "pandas"))
+
+    def _differentiable(self) -> bool | None:
+        return None if self.takes == "torch" else False
+
+    def _evaluate(self, batch: Batch) -> Tensor:
+        values, labels, _ = batch.decisions(self.policy)
+        given: Any = values.clone() if self.takes == "torch" else values.detach().numpy().copy()
+        given = pd.DataFrame(given, columns=labels) if self.takes == "pandas" else given
+        return one_each(self.function(given), batch, self.name)
