@@ -109,6 +109,25 @@ def as_matrix(values: Any, name: str, labels: pd.Index) -> np.ndarray:
     return (matrix + matrix.T) / 2
 
 
+def keep_labels(values: Any, labels: pd.Index) -> Any:
+    """A Series, dict or square table without the entries outside `labels`; anything else as it is."""
+    if isinstance(values, pd.DataFrame):
+        return values.loc[values.index.isin(labels), values.columns.isin(labels)]
+    if isinstance(values, pd.Series):
+        return values[values.index.isin(labels)]
+    if isinstance(values, Mapping):
+        return {label: value for label, value in values.items() if label in labels}
+    return values
+
+
+def check_amounts(values: Any, name: str) -> None:
+    """Refuse a number, or a collection of them, unless all are finite and not negative."""
+    amounts = as_array(list(values.values()) if isinstance(values, Mapping) else values, name)
+    bad = amounts[~(np.isfinite(amounts) & (amounts >= 0))]
+    if bad.size:
+        raise InputError(f"{name} must be finite and at least 0, not {bad[0]:g}.")
+
+
 def is_dated(index: pd.Index) -> bool:
     return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
 

@@ -1,0 +1,3 @@
+from sroml.problems.problem import DecisionProblem
+
+__all__ = ["DecisionProblem"]

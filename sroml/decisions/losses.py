@@ -1,0 +1,179 @@
+"""What every loss is, how losses add and scale, and the wrapper for users' own."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from sroml.core.declaration import Declaration, brief
+from sroml.core.errors import InputError, check_number
+from sroml.core.labels import as_array, as_table, as_vector, keep_labels
+from sroml.decisions.outcomes import Outcomes
+
+
+class BaseLoss(Declaration):
+    """A loss maps a decision and all the draws of the outcomes to one number.
+
+    A new loss subclasses this and writes `value`.
+    """
+
+    portfolio: ClassVar[bool] = False  # decisions are weights and outcomes are returns
+    paired: ClassVar[bool] = True  # there is one decision for each outcome
+
+    def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
+        """The loss before trading costs, for decisions (..., d). Batch axes broadcast."""
+        raise NotImplementedError
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the loss is convex in the decision, which makes a lower bound possible."""
+        return True
+
+    @property
+    def terms(self) -> tuple[tuple[float, "BaseLoss"], ...]:
+        """The (weight, loss) pairs that add up to this loss."""
+        return ((1.0, self),)
+
+    def aligned(self, labels: pd.Index) -> Self:
+        """This loss with its labelled settings as arrays in the order of `labels`."""
+        return self
+
+    def among(self, labels: pd.Index) -> Self:
+        """This loss without the settings of assets that are not in `labels`."""
+        return self._with(**{name: keep_labels(value, labels) for name, value in self.__getstate__().items()})
+
+    def cost_rates(self, labels: pd.Index) -> np.ndarray:
+        """The cost of each unit traded. It stays apart from `value`, so that solvers treat its kink exactly."""
+        return np.zeros(len(labels))
+
+    def __call__(self, decision: Any, outcomes: Any, holdings: Any = 0.0) -> Tensor:
+        """The loss of a decision (d,) on draws (draws, n)."""
+        if isinstance(outcomes, Tensor):
+            labels = pd.RangeIndex(outcomes.shape[-1])
+        else:
+            table = as_table(outcomes, "outcomes")
+            labels, outcomes = table.columns, torch.tensor(table.to_numpy())
+        if not all(term.paired for _, term in self.terms) and len(decision) != len(labels):
+            labels = pd.RangeIndex(len(decision))
+            decision = decision if isinstance(decision, Tensor) else as_array(decision, "decision")
+        if not isinstance(decision, Tensor):
+            decision = outcomes.new_tensor(as_vector(decision, "decision", labels))
+        traded = (decision - decision.new_tensor(as_vector(holdings, "holdings", labels, missing=0))).abs()
+        costs = traded @ decision.new_tensor(self.cost_rates(labels))
+        return self.aligned(labels).value(decision, Outcomes(outcomes)) + costs
+
+    def __add__(self, other: Any) -> "BaseLoss":
+        if isinstance(other, numbers.Real) and other == 0:  # lets `sum` work
+            return self
+        return LossSum(self.terms + as_loss(other).terms)
+
+    __radd__ = __add__
+
+    def __mul__(self, factor: float) -> "BaseLoss":
+        factor = check_number(factor, f"The factor that scales {self!r}")
+        return LossSum(tuple((factor * weight, term) for weight, term in self.terms))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "BaseLoss":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "BaseLoss":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "BaseLoss":
+        return self + -as_loss(other)
+
+
+class LossSum(BaseLoss):
+    """A weighted sum of losses, as made by `a + b` and `2 * a`."""
+
+    parts: tuple[tuple[float, BaseLoss], ...]
+
+    @property
+    def terms(self) -> tuple[tuple[float, BaseLoss], ...]:
+        return self.parts
+
+    @property
+    def is_convex(self) -> bool:
+        return all(weight == 0 or (weight > 0 and term.is_convex) for weight, term in self.parts)
+
+    def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
+        first, *others = (weight * term.value(decision, outcomes) for weight, term in self.parts)
+        return sum(others, first)
+
+    def aligned(self, labels: pd.Index) -> Self:
+        return self._with(parts=tuple((weight, term.aligned(labels)) for weight, term in self.parts))
+
+    def among(self, labels: pd.Index) -> Self:
+        return self._with(parts=tuple((weight, term.among(labels)) for weight, term in self.parts))
+
+    def cost_rates(self, labels: pd.Index) -> np.ndarray:
+        rates = np.sum([weight * term.cost_rates(labels) for weight, term in self.parts], axis=0)
+        if (rates < 0).any():
+            raise InputError(f"{self!r} pays for trading; give TransactionCost a positive weight.")
+        return rates
+
+    def __repr__(self) -> str:
+        return " + ".join(
+            repr(term) if weight == 1 else f"{weight:g} * {term!r}" for weight, term in self.parts
+        )
+
+
+class Loss(BaseLoss):
+    """Any torch function `f(decision, outcomes)` as a loss.
+
+    It gets one decision (d,) and all the draws (draws, n) as float64 tensors. It returns one number, or
+    one number a draw, which is averaged. Set `convex=True` if it is convex in the decision; only then
+    does a solution have a `lower_bound`.
+    """
+
+    f: Callable[[Tensor, Tensor], Tensor]
+    convex: bool = False
+
+    paired: ClassVar[bool] = False
+
+    def _check(self) -> None:
+        if not callable(self.f) or isinstance(self.f, type):
+            raise InputError(
+                f"A loss must be like sr.CVaR(0.95), or a torch function f(decision, outcomes), not {self.f!r}."
+            )
+
+    @property
+    def is_convex(self) -> bool:
+        return self.convex
+
+    def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
+        draws = outcomes.values
+        batch = torch.broadcast_shapes(decision.shape[:-1], draws.shape[:-2])
+        decisions = decision.expand(*batch, -1).reshape(-1, decision.shape[-1])
+        draws = draws.expand(*batch, -1, -1).reshape(-1, *draws.shape[-2:])
+        if len(decisions) > 1:
+            try:
+                return torch.vmap(self._of_one)(decisions, draws).reshape(batch)
+            except RuntimeError:
+                pass  # it branches on values; a real fault shows again below
+        return torch.stack([self._of_one(*pair) for pair in zip(decisions, draws, strict=True)]).reshape(
+            batch
+        )
+
+    def _of_one(self, decision: Tensor, draws: Tensor) -> Tensor:
+        loss = self.f(decision, draws)
+        if not isinstance(loss, Tensor):
+            raise InputError(
+                f"The loss {brief(self.f)} returned a {type(loss).__name__}; write it in torch and return a tensor."
+            )
+        if loss.numel() != 1 and loss.shape not in ((len(draws),), (len(draws), 1)):
+            raise InputError(
+                f"The loss {brief(self.f)} returned shape {tuple(loss.shape)} for {len(draws)} draws; "
+                "return one number, or one for each draw."
+            )
+        return loss.to(decision.dtype).mean()
+
+
+def as_loss(loss: Any) -> BaseLoss:
+    return loss if isinstance(loss, BaseLoss) else Loss(loss)

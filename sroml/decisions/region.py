@@ -1,0 +1,74 @@
+"""A feasible set as numbers, once its labels and the current holdings are known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.core.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """lower ≤ w ≤ upper and row_lower ≤ rows·w ≤ row_upper, with three further kinds of limit."""
+
+    labels: pd.Index
+    lower: np.ndarray
+    upper: np.ndarray
+    rows: np.ndarray
+    row_lower: np.ndarray
+    row_upper: np.ndarray
+    distances: tuple[tuple[np.ndarray, float], ...] = ()  # Σ|w − centre| ≤ limit
+    custom: tuple[Callable[[Any], Any], ...] = ()  # users' cvxpy constraints
+    cardinality: tuple[int, float] | None = None  # the most positions, and the least size of each
+
+    @classmethod
+    def everything(cls, labels: pd.Index) -> "Region":
+        free, none = np.full(len(labels), np.inf), np.empty(0)
+        return cls(labels, -free, free, np.empty((0, len(labels))), none, none)
+
+    def bounded(self, lower: np.ndarray, upper: np.ndarray) -> "Region":
+        return replace(self, lower=np.maximum(self.lower, lower), upper=np.minimum(self.upper, upper))
+
+    def with_rows(self, rows: np.ndarray, lower: Any, upper: Any) -> "Region":
+        return replace(
+            self,
+            rows=np.vstack([self.rows, rows]),
+            row_lower=np.append(self.row_lower, lower),
+            row_upper=np.append(self.row_upper, upper),
+        )
+
+    def with_distance(self, centre: np.ndarray, limit: float) -> "Region":
+        return replace(self, distances=(*self.distances, (centre, limit)))
+
+    def constraints(self, w: Any) -> list[Any]:
+        """Every limit but `cardinality`, on the cvxpy expression w."""
+        import cvxpy as cp
+
+        limits = _between(w, self.lower, self.upper)
+        if len(self.rows):
+            limits += _between(self.rows @ w, self.row_lower, self.row_upper)
+        limits += [cp.norm1(w - centre) <= limit for centre, limit in self.distances]
+        for function in self.custom:
+            made = function(w)
+            for limit in made if isinstance(made, list | tuple) else [made]:
+                if not isinstance(limit, cp.Constraint):
+                    raise InputError(f"Constraints' function must return cvxpy constraints, not {limit!r}.")
+                if not limit.is_dcp() or any(
+                    v.attributes["boolean"] or v.attributes["integer"] for v in limit.variables()
+                ):
+                    raise InputError(f"The constraint {limit} is not convex by cvxpy's rules; rewrite it.")
+                limits.append(limit)
+        return limits
+
+
+def _between(expression: Any, lower: np.ndarray, upper: np.ndarray) -> list[Any]:
+    fixed = lower == upper
+    floor, cap = np.isfinite(lower) & ~fixed, np.isfinite(upper) & ~fixed
+    return [
+        *([expression[fixed] == lower[fixed]] if fixed.any() else []),
+        *([expression[floor] >= lower[floor]] if floor.any() else []),
+        *([expression[cap] <= upper[cap]] if cap.any() else []),
+    ]
