@@ -1,0 +1,8 @@
+"""Generators of outcomes, their training and their validity screen."""
+
+from sroml.generators.gaussian import Gaussian
+from sroml.generators.model import GenerativeModel
+from sroml.generators.scores import energy_score
+from sroml.generators.screen import Screen
+
+__all__ = ["Gaussian", "GenerativeModel", "Screen", "energy_score"]

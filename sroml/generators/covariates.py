@@ -1,0 +1,214 @@
+"""Covariates: which rows go with which outcomes, and the features that a model sees of them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from sroml.core.declaration import Declaration
+from sroml.core.errors import InputError, listing
+from sroml.core.labels import as_array, check_unique, is_dated, row_name
+
+MOST_LEVELS = 500
+_NAME = "The covariates"
+
+
+class Covariates(Declaration):
+    """Turns covariates into standardised features: one for a number, and one for each level of a category.
+
+    `levels` has the categorical covariates. A level in `spare_levels` was declared, but no training row
+    had it, so it stands for the average. Features are in the order of their names, whatever the table's.
+    """
+
+    names: tuple[Any, ...]
+    levels: dict[Any, tuple[Any, ...]]
+    spare_levels: dict[Any, tuple[Any, ...]]
+    means: dict[Any, np.ndarray]
+    scales: dict[Any, np.ndarray]
+
+    @classmethod
+    def learn(cls, table: pd.DataFrame, training: pd.DataFrame) -> "Covariates":
+        """From all the rows given, and those among them that have outcomes."""
+        levels, spare_levels, means, scales = {}, {}, {}, {}
+        for name, column in training.items():
+            if pd.api.types.is_numeric_dtype(column):
+                raw = _numbers(column.to_numpy(), name, training.index)[:, None]
+            else:
+                levels[name] = _levels(column)
+                declared = table[name].astype("category").cat.categories.tolist()
+                spare_levels[name] = tuple(level for level in declared if level not in levels[name])
+                raw = column.to_numpy(object)[:, None] == np.array(levels[name], object)
+            varies = (raw != raw[0]).any(0)
+            means[name], scales[name] = raw.mean(0), varies / np.where(varies, raw.std(0), 1)
+        return cls(tuple(table.columns), levels, spare_levels, means, scales)
+
+    @property
+    def width(self) -> int:
+        return sum(map(len, self.means.values()))
+
+    def features(self, table: pd.DataFrame) -> np.ndarray:
+        """(rows, width). Other columns than the covariates are left out."""
+        positions = {name: position for position, name in enumerate(table.columns)}
+        self._check_present(positions)
+        cells = table.to_numpy(object)
+        return np.hstack([self._encode(name, cells[:, positions[name]], table.index) for name in self._order])
+
+    def features_of_states(self, states: Tensor, fixed: Mapping[Any, Any]) -> Tensor:
+        """(B, width), from the covariates that are not `fixed`, (B, k)."""
+        free = [name for name in self.names if name not in fixed]
+        if unknown := [name for name in fixed if name not in self.names]:
+            raise InputError(f"The model has no covariates {listing(unknown)}, only {listing(self.names)}.")
+        if categorical := [name for name in free if name in self.levels]:
+            raise InputError(
+                f"The covariates {listing(categorical)} are categorical; give each a fixed value."
+            )
+        if states.ndim != 2 or states.shape[1] != len(free):
+            raise InputError(f"States need a column for each of {listing(free)}, not {tuple(states.shape)}.")
+        at_zero = self.features(pd.DataFrame([dict.fromkeys(free, 0.0) | dict(fixed)], ["the fixed values"]))
+        starts = np.cumsum([0] + [len(self.means[name]) for name in self._order])
+        slopes = np.zeros((len(free), self.width))
+        for row, name in enumerate(free):
+            slopes[row, starts[self._order.index(name)]] = self.scales[name][0]
+        return states.new_tensor(at_zero) + states @ states.new_tensor(slopes)
+
+    def rows_after(self, covariates: Any, history: pd.Index, count: int) -> pd.DataFrame:
+        """At least one and at most `count` rows, starting with the one that follows the history."""
+        if covariates is None:
+            raise InputError(
+                f"The model was fitted with the covariates {listing(self.names)}. "
+                "Pass covariates= with their row after the history."
+            )
+        one_series = isinstance(covariates, pd.Series) and self.names[0] not in covariates.index
+        if isinstance(covariates, Mapping | pd.Series) and not (one_series and len(self.names) == 1):
+            return pd.DataFrame([list(dict(covariates).values())], ["the next row"], list(covariates.keys()))
+        if not isinstance(covariates, pd.DataFrame | pd.Series):
+            array = as_array(covariates, _NAME)
+            one_row = array.size == len(self.names)
+            table = as_covariates(array.reshape(1, -1) if one_row else array, self.names)
+            return table if one_row else _some(table.iloc[len(history) :][:count], history)
+        table = as_covariates(covariates, self.names)
+        if len(table) == 1 and not is_dated(table.index):
+            return table
+        first = _position_after(_comparable(table.index, history), history[-1])
+        return _some(table.iloc[first : first + count], history)
+
+    @cached_property
+    def _order(self) -> list[Any]:
+        return sorted(self.names, key=str)
+
+    @cached_property
+    def _level_features(self) -> dict[Any, dict[Any, np.ndarray]]:
+        return {
+            name: dict.fromkeys(self.spare_levels[name], np.zeros(len(levels)))
+            | dict(zip(levels, (np.eye(len(levels)) - self.means[name]) * self.scales[name], strict=True))
+            for name, levels in self.levels.items()
+        }
+
+    def _check_present(self, given: Mapping[Any, int]) -> None:
+        if absent := [name for name in self.names if name not in given]:
+            raise InputError(f"{_NAME} lack {listing(absent)}. The model needs {listing(self.names, 20)}.")
+
+    def _encode(self, name: Any, cells: np.ndarray, index: pd.Index) -> np.ndarray:
+        if name not in self.levels:
+            return (_numbers(cells, name, index)[:, None] - self.means[name]) * self.scales[name]
+        known = self._level_features[name]
+        for row, cell in enumerate(cells):
+            if cell not in known:
+                raise InputError(
+                    f"The covariate {name!r} is {cell!r} at {row_name(index[row])}, but the model knows only "
+                    f"{listing(known, 12)}. Use one of those, or declare it in a pandas Categorical and refit."
+                )
+        return np.array([known[cell] for cell in cells])
+
+
+def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.DataFrame:
+    """A table with distinct columns and rows, oldest first. Its cells are checked when they are used."""
+    if isinstance(covariates, pd.Series):
+        unnamed = covariates.name is None and names is not None
+        covariates = covariates.to_frame(names[0]) if unnamed and names else covariates.to_frame()
+    elif not isinstance(covariates, pd.DataFrame):
+        array = as_array(covariates, _NAME)
+        array = array[:, None] if array.ndim == 1 else array
+        if array.ndim != 2 or (names is not None and array.shape[1] != len(names)):
+            width = "covariates" if names is None else len(names)
+            raise InputError(f"{_NAME} must have the shape (rows, {width}), not {array.shape}.")
+        covariates = pd.DataFrame(array, columns=names)
+    if covariates.empty:
+        raise InputError(f"{_NAME} are empty. Leave covariates= out if there are none.")
+    check_unique(covariates.columns, "the columns of the covariates")
+    check_unique(covariates.index, "the dates of the covariates")
+    index = covariates.index
+    ordered = is_dated(index) or pd.api.types.is_integer_dtype(index)
+    return covariates.sort_index() if ordered and not index.is_monotonic_increasing else covariates
+
+
+def rows_at(covariates: Any, index: pd.Index, names: Sequence[Any] | None = None) -> pd.DataFrame:
+    """The covariates' row for each label of `index`. An array has no labels, so it goes by position."""
+    table = as_covariates(covariates, names)
+    if isinstance(covariates, pd.DataFrame | pd.Series):
+        positions = _comparable(table.index, index).get_indexer(index)
+    else:
+        positions = np.where(np.arange(len(index)) < len(table), np.arange(len(index)), -1)
+    if (positions < 0).any():
+        raise InputError(
+            f"{_NAME} have no row for {listing(map(row_name, index[positions < 0]))}. "
+            "Give them a row for each row of the outcomes, under the same label."
+        )
+    return table.iloc[positions]
+
+
+def _comparable(index: pd.Index, outcomes: pd.Index) -> pd.Index:
+    """The covariates' labels, as the kind of date that the outcomes have."""
+    if isinstance(index, pd.DatetimeIndex) and isinstance(outcomes, pd.PeriodIndex):
+        index = index.tz_localize(None).to_period(outcomes.freq)
+        check_unique(index, "the periods of the covariates")
+    kinds = [
+        (type(labels), getattr(labels, "tz", None) is None) if is_dated(labels) else None
+        for labels in (index, outcomes)
+    ]
+    if kinds[0] != kinds[1] or (isinstance(index, pd.PeriodIndex) and index.dtype != outcomes.dtype):
+        raise InputError(
+            f"{_NAME} are indexed by {index.dtype} and the outcomes by {outcomes.dtype}, so their rows "
+            "cannot be matched. Give both the same kind of index."
+        )
+    return index
+
+
+def _position_after(index: pd.Index, last: Any) -> int:
+    if is_dated(index) or (pd.api.types.is_integer_dtype(index) and isinstance(last, int | np.integer)):
+        return int(index.searchsorted(last, side="right"))
+    return index.get_loc(last) + 1 if last in index else len(index)
+
+
+def _some(rows: pd.DataFrame, history: pd.Index) -> pd.DataFrame:
+    if not len(rows):
+        raise InputError(
+            f"{_NAME} have no row after the history, which ends at {row_name(history[-1])}. "
+            "Add the next row, or pass it alone as a dict."
+        )
+    return rows
+
+
+def _numbers(cells: np.ndarray, name: Any, index: pd.Index) -> np.ndarray:
+    values = as_array(np.where(pd.isna(cells), np.nan, cells), f"The covariate {name!r}")
+    if not np.isfinite(values).all():
+        where = row_name(index[np.isfinite(values).argmin()])
+        raise InputError(f"The covariate {name!r} is NaN or infinite at {where}. Drop or fill those rows.")
+    return values
+
+
+def _levels(column: pd.Series) -> tuple[Any, ...]:
+    if column.isna().any():
+        where = row_name(column.isna().idxmax())
+        raise InputError(f"The covariate {column.name!r} is missing at {where}. Drop or fill those rows.")
+    levels = column.drop_duplicates().tolist()
+    if len(levels) > min(MOST_LEVELS, len(column) / 2):
+        raise InputError(
+            f"The covariate {column.name!r} is not numeric and has {len(levels)} different values in "
+            f"{len(column)} rows, too many for a category. Convert it to numbers, or move it to the index."
+        )
+    return tuple(sorted(levels, key=str))

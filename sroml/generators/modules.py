@@ -1,0 +1,88 @@
+"""Runs a user's torch module for many rows of parameters, in float64."""
+
+import copy
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from sroml.core.errors import InputError
+from sroml.generators.recurrent import DECOMPOSED
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.double() if value.dtype is torch.float32 else value
+    if type(value) in (list, tuple):
+        return type(value)(map(_widened, value))
+    return torch.float64 if value is torch.float32 else value
+
+
+class _BatchableFloat64(TorchFunctionMode):
+    """Widens the float32 that a module makes or keeps for itself, and spells out recurrent layers."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        func = torch.Tensor.double if func is torch.Tensor.float else DECOMPOSED.get(func, func)
+        keywords = {name: _widened(value) for name, value in (kwargs or {}).items()}
+        return _widened(func(*map(_widened, args), **keywords))
+
+
+class ModuleRunner:
+    """Calls `module(z, x)` with other parameters than its own."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = copy.deepcopy(module)  # functional_call swaps the parameters of what it is given
+        self._name = type(module).__name__
+        self._lock = threading.Lock()
+        self._vectorises = True
+
+    def __call__(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None, rows: int) -> Tensor:
+        """(rows, N, n), from parameters and contexts that lead with `rows`, and draws (N, k)."""
+        with self._lock:
+            if self._vectorises and (parameters or x is not None):
+                try:
+                    return torch.vmap(self._one, (0, None, None if x is None else 0))(parameters, z, x)
+                except (RuntimeError, InputError):  # such as a branch on a value, which only a loop can take
+                    values = self._loop(parameters, z, x, rows)
+                    self._vectorises = False
+                    return values
+            return self._loop(parameters, z, x, rows)
+
+    def _loop(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None, rows: int) -> Tensor:
+        by_row = {name: values.unbind() for name, values in parameters.items()}
+        random_state = torch.get_rng_state()
+        results = [
+            self._one({name: values[row] for name, values in by_row.items()}, z, x if x is None else x[row])
+            for row in range(rows)
+        ]
+        if not torch.equal(random_state, torch.get_rng_state()):
+            torch.set_rng_state(random_state)
+            raise InputError(
+                f"The module {self._name} draws random numbers of its own, even in eval mode. "
+                "Take all noise from z, and raise latent_dim if it needs more."
+            )
+        return torch.stack(results)
+
+    def _one(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None) -> Tensor:
+        arguments = z.clone(), x if x is None else x.clone()  # the module may work in place
+        try:
+            with _BatchableFloat64():
+                values = torch.func.functional_call(self._module, parameters, arguments)
+        except (RuntimeError, TypeError, AttributeError, IndexError, ValueError, AssertionError) as error:
+            given = "x=None" if x is None else f"x of shape {tuple(x.shape)}"
+            raise InputError(
+                f"The module {self._name} failed on z of shape {tuple(z.shape)} and {given}: {error}. "
+                "Check latent_dim and the context; it is called as module(z, x)."
+            ) from error
+        if not isinstance(values, Tensor) or values.ndim != 2 or len(values) != len(z):
+            found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else type(values).__name__
+            raise InputError(
+                f"The module {self._name} returned {found}; it must return a tensor of shape "
+                f"(draws, outcomes), here ({len(z)}, outcomes)."
+            )
+        return values.double()
