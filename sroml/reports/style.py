@@ -100,3 +100,24 @@ def time_axis(axes: Axes, index: pd.Index) -> np.ndarray:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.xaxis.set_major_formatter(lambda at, _: plain(index[int(at)], 14) if 0 <= at < len(index) else "")
     return np.arange(len(index))
+
+
+def stack(axes: Axes, positions: np.ndarray, table: pd.DataFrame, step: Any = None) -> None:
+    """Stack the columns, with negative values below zero. Past ten, the smallest share one band."""
+    sizes = table.abs().mean().to_numpy()
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    named = len(order) if len(order) <= len(PALETTE) else len(PALETTE) - 1
+    bands = [(table.columns[column], [column], PALETTE[rank]) for rank, column in enumerate(order[:named])]
+    if named < len(order):
+        bands.append((f"{len(order) - named} others", list(order[named:]), "#c5ccd4"))
+    entries, values, floors = {}, table.to_numpy(), np.zeros((2, len(table)))
+    for label, columns, colour in bands:
+        for floor, side in zip(floors, (np.maximum, np.minimum), strict=True):
+            top = floor + side(values[:, columns], 0).sum(axis=1)
+            if len(table) == 1:  # an area would have no width
+                entries[label] = axes.bar(positions, top - floor, bottom=floor.copy(), color=colour)
+            else:
+                entries[label] = axes.fill_between(positions, floor, top, step=step, color=colour, lw=0)
+            floor[:] = top
+    axes.margins(0)
+    legend(axes, entries)

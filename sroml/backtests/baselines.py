@@ -1,0 +1,129 @@
+"""Rules that take one line: equal weight, minimum variance and any function of the past."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.backtests.rule import Choice, Rule, Situation
+from sroml.backtests.scoring import realised_losses
+from sroml.core.declaration import brief
+from sroml.core.errors import InputError, check_count, check_kind
+from sroml.decisions import FeasibleSet, MeanVariance, Simplex
+from sroml.decisions.losses import as_loss
+
+
+class Baseline(Rule):
+    """A rule that decides each date by itself. Its `loss`, if any, scores it and sets its default costs."""
+
+    loss: Any = dataclasses.field(default=None, kw_only=True)
+
+    def _check(self) -> None:
+        if self.loss is not None:
+            self._set(loss=as_loss(self.loss))
+
+    def choose(self, situation: Situation) -> Any:
+        """One date's decision."""
+        raise NotImplementedError
+
+    def decide(self, situations: Sequence[Situation]) -> Iterator[Choice]:
+        return (Choice(self.choose(situation)) for situation in situations)
+
+    def cost_rates(self, labels: pd.Index) -> Any:
+        return 0 if self.loss is None else self.loss.cost_rates(labels)
+
+    def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
+        return None if self.loss is None else realised_losses(self.loss, decisions, outcomes, holdings)
+
+
+class EqualWeight(Baseline):
+    """The same weight in every asset that can be held."""
+
+    @property
+    def least_history(self) -> int:
+        return 0
+
+    def choose(self, situation: Situation) -> np.ndarray:
+        return np.full(len(situation.assets), 1 / len(situation.assets))
+
+
+class MinimumVariance(Baseline):
+    """The feasible weights with the least sample variance over the last `window` rows (None for all).
+
+    A new asset joins once it has half as many of those rows as the oldest has. The covariance is then
+    taken over the rows that all share.
+    """
+
+    feasible_set: FeasibleSet = Simplex()
+    window: int | None = 252
+
+    def _check(self) -> None:
+        super()._check()
+        check_kind(self.feasible_set, "MinimumVariance's feasible_set", FeasibleSet, "sr.Simplex(upper=0.2)")
+        if self.window is not None:
+            check_count(self.window, "MinimumVariance's window", least=2)
+
+    @property
+    def needs_holdings(self) -> bool:
+        return any(member.needs_holdings for member in self.feasible_set.members)
+
+    @property
+    def least_history(self) -> int:
+        return 2
+
+    def choose(self, situation: Situation) -> pd.Series:
+        from sroml.decisions.allocation import allocation_layer
+
+        recent = situation.history.iloc[-(self.window or 0) :][situation.assets]
+        counts = recent.count()
+        recent = recent.loc[:, counts >= counts.max() / 2].dropna()
+        assets, covariance = recent.columns, np.atleast_2d(np.cov(recent, rowvar=False))
+        limits = self.feasible_set
+        if len(assets) < situation.history.shape[1]:
+            limits = limits.among(assets)
+        layer = allocation_layer(
+            MeanVariance(risk_aversion=1),
+            limits,
+            pd.DataFrame(covariance / (covariance.diagonal().mean() or 1), assets, assets),
+            None if situation.holdings is None else situation.holdings[assets],
+        )
+        return pd.Series(np.asarray(layer(np.zeros(len(assets)))), assets)
+
+
+class Strategy(Baseline):
+    """Any function of the past as a rule: `function(history)` gives weights, as a Series, dict or array.
+
+    `history` has the earlier rows of the assets that can be held. A function that has arguments named
+    `holdings`, `covariates` or `date` is given those too. With a loss that is not about returns, such as
+    `Newsvendor`, the decisions are amounts in place of weights; `portfolio` overrides that.
+    """
+
+    function: Callable[..., Any]
+    portfolio: bool = None  # type: ignore[assignment]
+
+    def _check(self) -> None:
+        super()._check()
+        if not callable(self.function):
+            raise InputError(f"Strategy needs a function of the history, not {brief(self.function)}.")
+        if self.portfolio is None:
+            self._set(portfolio=self.loss is None or all(term.portfolio for _, term in self.loss.terms))
+        if not self.portfolio and self.loss is None:
+            raise InputError("Strategy(portfolio=False) has no returns to be judged by; give it a loss=.")
+
+    @property
+    def needs_holdings(self) -> bool:
+        return "holdings" in self._wants
+
+    @cached_property
+    def _wants(self) -> set[str]:
+        return set(inspect.signature(self.function).parameters) & {"holdings", "covariates", "date"}
+
+    def choose(self, situation: Situation) -> Any:
+        known = {name: getattr(situation, name) for name in self._wants}
+        if "holdings" in known:
+            known["holdings"] = known["holdings"][situation.assets]
+        return self.function(situation.history[situation.assets], **known)

@@ -1,0 +1,236 @@
+"""The driver that owns time: it hands a rule only the past, and books what follows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.backtests import schedule, universe
+from sroml.backtests.backtest import Backtest
+from sroml.backtests.ledger import Ledger, PortfolioLedger
+from sroml.backtests.rule import Choice, Rule, Situation
+from sroml.core.errors import InputError, check_kind, listing, warn
+from sroml.core.labels import as_array, as_history, as_vector, check_unique, row_name
+from sroml.core.progress import progress_bar
+
+
+def walk_forward(
+    rule: Rule,
+    outcomes: Any,
+    *,
+    start: Any,
+    rebalance: int | str = 1,
+    refit: int | str | None = None,
+    covariates: Any = None,
+    holdings: Any = None,
+    costs: Any = None,
+    tradable: Any = None,
+    progress: bool = True,
+) -> Backtest:
+    """Let `rule` decide each date from `start` on, knowing only what came before it.
+
+    Args:
+        rule: What decides.
+        outcomes: Dates × assets. NaN may come before an asset's first value and after its last. Final
+            rows with no value at all are decided but not scored.
+        start: The first row to decide: a date, text such as "2020-01", or a row's label.
+        rebalance: The rows between decisions, or "week", "month", "quarter" or "year".
+        refit: The same, for refits. The first is at `start`; each waits for the next decision.
+        covariates: A row for each row of outcomes, known before that row's outcome.
+        holdings: The weights held before `start`. By default all is cash.
+        costs: The cost of trading one unit of wealth: a number, or one for each asset. By default it is
+            the `TransactionCost` in the rule's loss, or else zero.
+        tradable: Dates × assets, true where an asset can be held. It replaces the listing rule, and
+            then outcomes may have NaN anywhere. It must not itself look ahead.
+        progress: Whether long work shows a bar.
+    """
+    check_kind(rule, "rule", Rule, "EqualWeight() or Strategy(function)")
+    table = as_history(outcomes, "outcomes", gaps=True)
+    schedule.check_order(table.index)
+    first = schedule.start_row(table.index, start)
+    rows = schedule.action_rows(table.index, first, rebalance, "rebalance")
+    refits = None if refit is None else schedule.action_rows(table.index, first, refit, "refit")
+    labels = rule.labels(table.columns)
+    if costs is None:
+        costs = rule.cost_rates(labels) if rule.portfolio else 0
+    walk = _Walk(
+        table=table,
+        covariates=_aligned(covariates, table.index),
+        tradable=_tradable(rule, table, tradable, rows),
+        labels=labels,
+        horizon=schedule.rows_held(table.index, rebalance),
+        ledger=_open_ledger(rule, table, first, holdings, costs),
+    )
+    solutions = []
+    with progress_bar("Backtest", len(rows), show=progress, unit="date") as bar:
+        for choice in walk.run(rule, rows, refits):
+            solutions.append(choice.solution)
+            bar.update()
+    settings = {"rule": repr(rule), "rebalance": rebalance, "refit": refit}
+    if isinstance(walk.ledger, PortfolioLedger):
+        least, most = walk.ledger.rates.min(), walk.ledger.rates.max()
+        settings["cost rate"] = float(most) if least == most else f"{least:g} to {most:g}"
+    return _result(rule, walk, rows[: len(solutions)], solutions, settings)
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Checked inputs, and the books so far. Rows are positions in `table`."""
+
+    table: pd.DataFrame
+    covariates: pd.DataFrame | None
+    tradable: np.ndarray
+    labels: pd.Index
+    horizon: int
+    ledger: Ledger
+
+    def run(self, rule: Rule, rows: np.ndarray, refits: np.ndarray | None) -> Iterator[Choice]:
+        ends = dict(zip(rows, np.append(rows[1:], len(self.table)) - rows[0], strict=True))
+        for stretch in [rows] if refits is None else np.split(rows, np.searchsorted(rows, refits)):
+            if refits is not None and len(stretch):
+                rule = rule.refitted(self.situation(stretch[0], rule))
+            for row, choice in self.choices(rule, stretch):
+                self.ledger.hold(self.decision(choice, row), until=ends[row])
+                yield choice
+                if self.ledger.ruined:
+                    return
+
+    def choices(self, rule: Rule, rows: np.ndarray) -> Iterator[tuple[int, Choice]]:
+        """Lazy, so that each situation sees the holdings that the last choice led to."""
+        if not len(rows):
+            return
+        for batch in rows[:, None] if rule.needs_holdings else [rows]:
+            yield from zip(batch, rule.decide([self.situation(row, rule) for row in batch]), strict=True)
+
+    def situation(self, row: int, rule: Rule) -> Situation:
+        return Situation(
+            date=self.table.index[row],
+            history=self.table.iloc[:row],
+            covariates=None if self.covariates is None else self.covariates.iloc[: row + 1],
+            assets=self.table.columns[self.tradable[row]],
+            horizon=self.horizon,
+            holdings=pd.Series(self.ledger.current, self.labels, copy=True) if rule.needs_holdings else None,
+        )
+
+    def decision(self, choice: Choice, row: int) -> np.ndarray:
+        """The choice as one finite number for each label."""
+        name = f"The decision for {row_name(self.table.index[row])}"
+        check_kind(choice, name, Choice, "Choice(weights)")
+        if choice.decision is None:
+            raise InputError(f"{name} is None; the rule must return one.")
+        allowed = self.tradable[row] if self.labels.equals(self.table.columns) else True
+        if isinstance(choice.decision, pd.Series | dict) or np.all(allowed):
+            vector = as_vector(choice.decision, name, self.labels, missing=0)
+        else:
+            vector = np.zeros(len(self.labels))
+            vector[allowed] = as_vector(choice.decision, name, self.labels[allowed])
+        if np.isinf(vector).any():
+            raise InputError(f"{name} is infinite for {listing(self.labels[np.isinf(vector)])}.")
+        if (barred := (vector != 0) & np.logical_not(allowed)).any():
+            raise InputError(
+                f"{name} holds {listing(self.labels[barred])}, which cannot be held then. "
+                "Choose among the assets that the rule is given."
+            )
+        return vector
+
+
+def _tradable(rule: Rule, table: pd.DataFrame, stated: Any, rows: np.ndarray) -> np.ndarray:
+    mask = universe.listed(table, rule.least_history) if stated is None else universe.stated(stated, table)
+    empty = rows[~mask[rows].any(axis=1)]
+    if len(empty):
+        raise InputError(
+            f"No asset can be held at {row_name(table.index[empty[0]])}: an asset must be listed and have "
+            f"{max(rule.least_history, 1)} or more earlier rows. Start later, or drop empty rows."
+        )
+    return mask
+
+
+def _aligned(covariates: Any, index: pd.Index) -> pd.DataFrame | None:
+    """The covariates of exactly these rows. Their values are the rule's to judge: they may be categories."""
+    if covariates is None:
+        return None
+    if not isinstance(covariates, pd.DataFrame | pd.Series):
+        array = as_array(covariates, "covariates")
+        if array.ndim not in (1, 2) or len(array) < len(index):
+            raise InputError(f"covariates needs a row for each of {len(index)} outcomes, not {array.shape}.")
+        return pd.DataFrame(array[: len(index)], index)
+    check_unique(covariates.index, "the dates of covariates")
+    positions = covariates.index.get_indexer(index)
+    if (positions < 0).any():
+        raise InputError(
+            f"covariates lacks the rows {listing(map(row_name, index[positions < 0]))}. Index it like the "
+            "outcomes (with the same time zone), or drop those outcomes."
+        )
+    return pd.DataFrame(covariates).iloc[positions].set_axis(index)
+
+
+def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, costs: Any) -> Ledger:
+    labels, earned = rule.labels(table.columns), table.to_numpy()[first:]
+    if np.isnan(earned).all():
+        raise InputError(f"There are no outcomes from {row_name(table.index[first])} on. Start earlier.")
+    held = as_vector(0 if holdings is None else holdings, "holdings", labels, missing=0)
+    rates = as_vector(costs, "costs", labels)
+    if np.isinf(held).any():
+        raise InputError(f"holdings is infinite for {listing(labels[np.isinf(held)])}; give weights.")
+    if (wrong := rates[(rates < 0) | (rates >= 1)]).size:
+        raise InputError(f"costs must be fractions from 0 to below 1 (0.001 is 10 bp), not {wrong[0]:g}.")
+    if rule.portfolio:
+        _check_returns(table)
+        return PortfolioLedger(earned, held, rates)
+    if rates.any():
+        raise InputError("costs applies to portfolios only. Put the cost of changing an order in the loss.")
+    return Ledger(earned, held)
+
+
+def _check_returns(table: pd.DataFrame) -> None:
+    values = table.to_numpy()
+    if (values < -1.05).any():  # a total loss, less a period's interest, lies above this
+        row, column = np.argwhere(values < -1.05)[0]
+        raise InputError(
+            f"outcomes is {values[row, column]:g} in column {table.columns[column]!r} at "
+            f"{row_name(table.index[row])}, which is more than a total loss. Give simple returns as "
+            "fractions, so that 0.01 is 1%."
+        )
+    if (typical := np.nanmedian(np.abs(values))) > 0.5:
+        raise InputError(
+            f"outcomes looks like prices or percentages: its typical size is {typical:.3g}. Give simple "
+            "returns as fractions; to_returns makes them from prices."
+        )
+
+
+def _result(
+    rule: Rule, walk: _Walk, rows: np.ndarray, solutions: list[Any], settings: dict[str, Any]
+) -> Backtest:
+    ledger = walk.ledger
+    earned = walk.table.iloc[rows[0] : rows[0] + ledger.rows]
+    scored = len(np.trim_zeros(earned.notna().any(axis=1).to_numpy(), "b"))
+    index = earned.index[:scored]
+    decisions = pd.DataFrame(ledger.held[: ledger.rows], earned.index, walk.labels)
+    before = pd.DataFrame(ledger.before[:scored], index, walk.labels)
+    losses = rule.score(decisions.iloc[:scored], earned.iloc[:scored].fillna(0), before)
+    books = {}
+    if isinstance(ledger, PortfolioLedger):
+        for name in ("returns", "turnover", "costs"):
+            books[name] = pd.Series(getattr(ledger, name)[:scored], index, name=name)
+    elif losses is None:
+        raise InputError(f"{type(rule).__name__} is not a portfolio, so it must define score().")
+    notes = [f"All wealth was lost at {row_name(index[-1])}, so the backtest ends there."] * ledger.ruined
+    for note in notes:
+        warn(note)
+    return Backtest(
+        decisions=decisions,
+        losses=(-books["returns"] if losses is None else _checked_losses(losses, index)).rename("losses"),
+        solutions=tuple(solutions) if any(solution is not None for solution in solutions) else (),
+        decided=walk.table.index[rows],
+        periods_per_year=schedule.periods_per_year(walk.table.index),
+        has_own_loss=losses is not None,
+        settings=settings,
+        notes=tuple(notes),
+        **books,
+    )
+
+
+def _checked_losses(losses: Any, index: pd.Index) -> pd.Series:
+    return pd.Series(as_vector(losses, "The realised loss", index), index)

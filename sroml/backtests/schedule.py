@@ -1,0 +1,105 @@
+"""Where a backtest starts, when it acts, and how many of its rows make a year."""
+
+import datetime
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.core.errors import InputError, check_choice, check_count
+from sroml.core.labels import is_dated, row_name
+
+_CALENDAR = {"week": ("W", 52), "month": ("M", 12), "quarter": ("Q", 4), "year": ("Y", 1)}
+_USUAL_FREQUENCIES = np.array([1, 2, 4, 12, 26, 52])
+_TRADING_DAYS = 252
+
+
+def start_row(index: pd.Index, start: Any) -> int:
+    """The position of the first row that is not before `start`."""
+    span = f"The outcomes run from {row_name(index[0])} to {row_name(index[-1])}"
+    if not is_dated(index):
+        if not pd.api.types.is_hashable(start) or start not in index:
+            raise InputError(f"start={start!r} is not a row's label. {span}; try outcomes.index[-100].")
+        return index.get_loc(start)
+    moment = _moment(start)
+    if isinstance(index, pd.PeriodIndex):
+        row = index.searchsorted(moment.tz_localize(None).to_period(index.freq))
+    elif moment.tz is None or index.tz is None:  # compare clocks, since only one side names a zone
+        row = (index.tz_localize(None) < moment.tz_localize(None)).sum()
+    else:
+        row = (index < moment).sum()
+    if row == len(index):
+        raise InputError(f"start={row_name(start)} is after the last row. {span}.")
+    return int(row)
+
+
+def action_rows(index: pd.Index, first: int, every: int | str, name: str) -> np.ndarray:
+    """Row `first`, and then every so many rows, or the first row of each calendar period."""
+    if not isinstance(every, str):
+        return np.arange(first, len(index), check_count(every, name))
+    check_choice(every, f"{name}, if not a number of rows,", _CALENDAR)
+    dates = clock_times(index)
+    if dates is None:
+        raise InputError(f"{name}={every!r} needs dates in the outcomes' index; give a number of rows.")
+    periods = dates[first:].to_period(_CALENDAR[every][0])
+    return first + np.flatnonzero(~periods.duplicated())
+
+
+def rows_held(index: pd.Index, rebalance: int | str) -> int:
+    """The usual number of rows between two decisions."""
+    if isinstance(rebalance, str):
+        return max(1, round((periods_per_year(index) or 1) / _CALENDAR[rebalance][1]))
+    return int(rebalance)
+
+
+def periods_per_year(index: pd.Index) -> float | None:
+    """The rows' frequency, or None if their labels do not tell. Gaps and holidays do not change it."""
+    if isinstance(index, pd.PeriodIndex) and len(index) == 1:
+        index = pd.period_range(index[0], periods=2)
+    dates = clock_times(index)
+    if dates is None or len(dates) < 2:
+        return None
+    rows_by_day = dates.normalize().value_counts().sort_index()
+    gaps = np.diff(rows_by_day.index) / np.timedelta64(1, "D")
+    if len(gaps) == 0 or np.quantile(gaps, 0.5, method="lower") == 1:
+        weekdays = rows_by_day.index.dayofweek.value_counts()
+        open_days = (weekdays > weekdays.max() / 4).sum()  # a rare Saturday session does not count
+        return float({6: 313, 7: 365}.get(open_days, _TRADING_DAYS) * rows_by_day.median())
+    estimate = 365.25 / (np.median(gaps) if np.median(gaps) >= 7 else gaps.mean())
+    usual = _USUAL_FREQUENCIES[np.abs(estimate / _USUAL_FREQUENCIES - 1) < 0.1]
+    return float(usual[0] if len(usual) else estimate)
+
+
+def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
+    """The rows' local times, if their labels are dates, periods or year-first text."""
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    if isinstance(index, pd.DatetimeIndex):
+        return index.tz_localize(None)
+    if index.inferred_type not in ("date", "datetime", "string"):
+        return None
+    dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True)
+    return None if dates.hasnans else dates.tz_localize(None)
+
+
+def check_order(index: pd.Index) -> None:
+    """Real dates are sorted on the way in. Labels that only look like dates must be in order already."""
+    if index.hasnans:
+        raise InputError("The outcomes have a row with no date. Drop that row.")
+    dates = None if is_dated(index) else clock_times(index)
+    if dates is not None and not dates.is_monotonic_increasing:
+        raise InputError("The outcomes are not oldest first. Convert their index with pandas.to_datetime.")
+
+
+def _moment(start: Any) -> pd.Timestamp:
+    if isinstance(start, pd.Period):
+        return start.start_time
+    year_last = isinstance(start, str) and re.match(r"\s*\d{1,2}[-./]\d{1,2}[-./]", start)
+    if isinstance(start, str | datetime.date | np.datetime64) and not year_last:
+        moment = pd.to_datetime(start, errors="coerce")
+        if moment is not pd.NaT:
+            return moment
+    raise InputError(
+        f"start must be a date, such as '2020-01-31' (year first) or outcomes.index[-100], not {start!r}."
+    )
