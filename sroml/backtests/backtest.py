@@ -147,8 +147,8 @@ class Backtest(Declaration):
         return "\n".join([f"Backtest over {self._span()}", *lines, *self.notes])
 
     def _span(self) -> str:
-        index = self.losses.index
-        return f"{len(index):,} period{'s' * (len(index) > 1)} from {row_name(index[0])} to {row_name(index[-1])}"
+        first, last = map(row_name, self.losses.index[[0, -1]])
+        return f"{len(self.losses):,} period{'s' * (first != last)} from {first} to {last}"
 
     def _panels(self) -> dict[str, Any]:
         if self.returns is None:
@@ -182,15 +182,15 @@ class Backtest(Declaration):
             sentences.insert(
                 1,
                 f"Volatility was {summary['volatility']:.2%} a {unit}, for a Sharpe ratio of "
-                f"{summary['sharpe']:.2f}. Chance alone could move the mean by about {2 * error:.2%} "
-                "either way (two standard errors).",
+                f"{summary['sharpe']:.2f}. Chance alone could move the mean by about "
+                f"{200 * error:.3g} percentage points either way (two standard errors).",
             )
         return sentences
 
     def _diagnostics(self) -> dict[str, Any]:
         facts = {
             "Decisions made": len(self.decided),
-            "Periods decided but not yet scored": len(self.decisions) - len(self.losses),
+            "Periods not yet scored": len(self.decisions) - len(self.losses),
         }
         judged = [solution.converged for solution in self.solutions if hasattr(solution, "converged")]
         if judged:

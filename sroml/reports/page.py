@@ -82,6 +82,7 @@ def _cells(table: pd.DataFrame | pd.Series) -> dict[str, Any]:
     return {
         "corner": " / ".join(str(name) for name in table.index.names if name is not None),
         "columns": [_heading(label) for label in table.columns],
+        "sides": ["left" if pd.api.types.is_string_dtype(cells) else "right" for _, cells in table.items()],
         "rows": [(_heading(label), values) for label, *values in table.itertuples(name=None)],
     }
 
