@@ -1,8 +1,10 @@
 """Generators of outcomes, their training and their validity screen."""
 
+from sroml.generators.energy import EnergyLSTM
+from sroml.generators.gan import LSTMGAN
 from sroml.generators.gaussian import Gaussian
 from sroml.generators.model import GenerativeModel
 from sroml.generators.scores import energy_score
 from sroml.generators.screen import Screen
 
-__all__ = ["Gaussian", "GenerativeModel", "Screen", "energy_score"]
+__all__ = ["LSTMGAN", "EnergyLSTM", "Gaussian", "GenerativeModel", "Screen", "energy_score"]

@@ -98,7 +98,7 @@ class FittedModel(GenerativeModel):
         """The next row's law in each state (B, M, S), with its spread multiplied by `gains`."""
         raise NotImplementedError
 
-    def _advance(self, state: Tensor, row: Tensor) -> Tensor:
+    def _advance(self, state: Any, row: Tensor) -> Any:
         """The state after one more standardised row (B, N, n)."""
         return state
 

@@ -1,0 +1,121 @@
+"""The conditional LSTM generator, which `LSTMGAN` and `EnergyLSTM` train in different ways."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sroml.core.errors import check_count
+from sroml.generators.encoder import encode
+from sroml.generators.fitted import FittedModel, Law, Prepared, Tensors
+
+_LSTM = ("lstm.weight_hh", "lstm.weight_ih", "lstm.bias_ih", "lstm.bias_hh")
+
+
+class Shape(NamedTuple):
+    """A network in training is a flat vector: the LSTM's weights, then a head on [hidden; noise; 1]."""
+
+    outcomes: int
+    hidden: int
+    noise: int
+    outputs: int
+
+    def split(self, network: Tensor) -> tuple[Tensor, Tensor]:
+        """(..., 4H, H + n + 2) and (..., outputs, H + noise + 1)"""
+        size = 4 * self.hidden * (self.hidden + self.outcomes + 2)
+        lstm, head = network[..., :size], network[..., size:]
+        return lstm.unflatten(-1, (4 * self.hidden, -1)), head.unflatten(-1, (self.outputs, -1))
+
+    def initial(self, stream: np.random.Generator) -> np.ndarray:
+        """Xavier normal weights and zero biases."""
+
+        def xavier(rows: int, columns: int) -> np.ndarray:
+            return stream.normal(0, (2 / (rows + columns)) ** 0.5, (rows, columns))
+
+        gates = 4 * self.hidden
+        lstm = np.hstack([xavier(gates, self.hidden), xavier(gates, self.outcomes), np.zeros((gates, 2))])
+        head = np.hstack([xavier(self.outputs, self.hidden + self.noise), np.zeros((self.outputs, 1))])
+        return np.concatenate([lstm.ravel(), head.ravel()]).astype(np.float32)
+
+    def output(self, head: Tensor, state: Tensor, noise: Tensor) -> Tensor:
+        """The head's value for states (B, M, 2H) and noise (..., B, M, k)."""
+        hidden, loading, bias = head.mT.split([self.hidden, self.noise, 1], -2)
+        return state[..., : self.hidden] @ hidden + bias + noise @ loading
+
+
+class _Window(NamedTuple):
+    """In a rollout, the window's older rows are still the history's, so all draws share their encoding."""
+
+    shared: Tensor  # (B, 1, rows, n)
+    drawn: tuple[Tensor, ...]  # each (B, N, n)
+
+
+class LSTMGenerator(FittedModel):
+    """An LSTM reads the last `window` rows, and a linear head maps its state and the noise to the next.
+
+    The parameters have the names and shapes of `torch.nn.LSTM` and `torch.nn.Linear`, on standardised rows.
+    """
+
+    window: int = 10
+    hidden_dim: int = 8
+
+    def _check(self) -> None:
+        super()._check()
+        check_count(self.window, f"{self._name}'s window", most=1_000)
+        check_count(self.hidden_dim, f"{self._name}'s hidden_dim", most=1_024)
+
+    @property
+    def _memory(self) -> int:
+        return self.window
+
+    @property
+    def _least_history(self) -> int:
+        return self.window
+
+    @property
+    def _least_training(self) -> int:
+        return self.window + 20
+
+    def _in_label_order(self, data: Prepared) -> Prepared:
+        return Prepared(*(np.ascontiguousarray(part[:, self._label_order], np.float32) for part in data))
+
+    def _trained(self, shape: Shape, network: Tensor) -> Self:
+        """The model with a network that was trained on outcomes in label order."""
+        lstm, head = shape.split(network.detach().cpu())
+        own_order = np.argsort(self._label_order)
+        recurrent, driving, *biases = lstm.split([shape.hidden, shape.outcomes, 1, 1], 1)
+        parameters = {
+            "lstm.weight_ih": driving[:, own_order],
+            "lstm.weight_hh": recurrent,
+            "lstm.bias_ih": biases[0][:, 0],
+            "lstm.bias_hh": biases[1][:, 0],
+            "head.weight": head[own_order, :-1],
+            "head.bias": head[own_order, -1],
+        }
+        return self._learned(shape.noise, parameters, {})
+
+    def _state(self, recent: np.ndarray) -> np.ndarray:
+        return recent.ravel()
+
+    def _window(self, state: Any) -> _Window:
+        return state if isinstance(state, _Window) else _Window(state.unflatten(2, (self.window, -1)), ())
+
+    def _advance(self, state: Any, row: Tensor) -> _Window:
+        shared, drawn = self._window(state)
+        return _Window(shared[:, :, 1:], (*drawn, row)[-self.window :])
+
+    def _law(self, parameters: Tensors, state: Any, gains: Tensor | None) -> Law:
+        shared, drawn = self._window(state)
+        weights = torch.cat(
+            [parameters[name].view(len(shared), 4 * self.hidden_dim, -1) for name in _LSTM], 2
+        )
+        encoded = encode(weights, shared) if shared.shape[2] else None
+        if drawn or encoded is None:
+            encoded = encode(weights, torch.stack(drawn, 2), encoded)
+        reading, loading = parameters["head.weight"].split([self.hidden_dim, self.latent_dim], 2)
+        shift = torch.baddbmm(
+            parameters["head.bias"].unsqueeze(1), encoded[..., : self.hidden_dim], reading.mT
+        )
+        scale = self.constants["spread"].view(1, 1, -1) if gains is None else self.constants["spread"] * gains
+        return Law(self.constants["centre"].addcmul(scale, shift), scale, loading)
