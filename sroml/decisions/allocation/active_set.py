@@ -1,0 +1,168 @@
+"""The active-set Newton method, and its derivative. These are the compiled entry points.
+
+Every iterate is feasible and lowers the loss. A round descends within one face of the region, prices
+every weight and row with a fresh gradient, and sets free those that want to move.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from sroml.decisions.allocation.algebra import OPTIONS, Array, clear, copy, inner, largest
+from sroml.decisions.allocation.descent import descend, repair
+from sroml.decisions.allocation.face import factorise, impose_rows, newton_step, reduce, start_bend
+from sroml.decisions.allocation.point import (
+    FEASIBILITY,
+    gradient_scale,
+    measure_rows,
+    norm_weight,
+    refresh,
+    release,
+    residual,
+    settle,
+)
+from sroml.decisions.allocation.program import Program
+from sroml.decisions.allocation.state import Face, Point, workspace
+
+OPTIMALITY = 1e-12  # the residual accepted, as a share of the gradient's terms
+LEAST_CURVATURE = 1e-11  # in the same units, over the size of a weight
+DRIFT = 0.03  # the change in the norm's weight t that calls for a new factorisation
+FAILED = -1
+
+
+def entry_point(function: Callable[..., Any]) -> Any:
+    try:
+        return numba.njit(function, cache=True, nogil=True, **OPTIONS)
+    except RuntimeError:  # no folder for the cache can be written
+        return numba.njit(function, nogil=True, **OPTIONS)
+
+
+@inner
+def _flattening(program: Program, square: float) -> float:
+    """The norm's Hessian is t·Ω − flattening·(Ωw)(Ωw)ᵀ."""
+    return norm_weight(program, square) / square if square > program.apex**2 else 0.0
+
+
+@inner
+def _minimise(program: Program, point: Point, face: Face, forecast: Array, start: Array) -> int:
+    """Go from a feasible start to the optimum. Returns the number of factorisations, or FAILED."""
+    count = len(forecast)
+    settle(program, point, start, 0.0)
+    feasible = measure_rows(program, point, FEASIBILITY, True)
+    square = refresh(program, point, face.exposures)
+    size = limits = factorisations = 0
+    t = flattening = 0.0
+    low_rank = usable = False
+    for _ in range(100 + 2 * count):
+        scale = gradient_scale(program, point, forecast)
+        tolerance, full_steps = OPTIMALITY * scale, 20
+        if not usable:
+            t, flattening = norm_weight(program, square), _flattening(program, square)
+            floor = max(LEAST_CURVATURE * scale / program.size, 1e-100)
+            size, low_rank = factorise(program, point, face, t, floor)
+            limits = impose_rows(program, point, face, size, low_rank)
+            start_bend(program, point, face, size, low_rank, limits)
+            factorisations, full_steps = factorisations + 1, 1
+            if not feasible:
+                repair(program, point, face, size, limits)
+                measure_rows(program, point, FEASIBILITY, False)
+                square = refresh(program, point, face.exposures)
+        limits, remaining, usable = descend(
+            program,
+            point,
+            face,
+            forecast,
+            size,
+            low_rank,
+            limits,
+            square,
+            flattening,
+            tolerance / 4,
+            full_steps,
+        )
+        if remaining == np.inf:
+            break
+        square = refresh(program, point, face.exposures)
+        feasible = measure_rows(program, point, FEASIBILITY, False)
+        worst = residual(program, point, forecast, norm_weight(program, square))
+        if worst <= tolerance and feasible:
+            at_apex = program.kappa > 0 and square <= program.apex**2
+            _tidy(program, point, count, at_apex)
+            return factorisations
+        released = release(program, point, max(tolerance, 2 * remaining), worst, max(8, size - limits))
+        drifted = abs(norm_weight(program, square) - t) > DRIFT * t
+        usable &= feasible and not (released or drifted or remaining <= tolerance / 4)
+    return FAILED
+
+
+@inner
+def _tidy(program: Program, point: Point, count: int, at_apex: bool) -> None:
+    """Put weights that only rounding keeps from a bound, a kink or the norm's apex exactly on it."""
+    weights = point.weights[:count]
+    for i in range(count if at_apex else 0):
+        if abs(weights[i]) <= 1e-10 * program.size:
+            weights[i] = 0.0
+    settle(program, point, weights, 1e-14 * largest(weights, count))
+
+
+@entry_point
+def minimise(program: Program, forecasts: Array, weights: Array, starts: Array, work: Array) -> None:
+    """Solve for each forecast, into the last rows of `weights`, from the earlier row that `starts` names.
+
+    `work` gets the count of factorisations, or FAILED; a row that fails is left at its start.
+    """
+    batch, count = forecasts.shape
+    point, face = workspace(count, len(program.rows), program.loadings.shape[1])
+    for b in range(batch):
+        start = weights[starts[b]]
+        work[b] = _minimise(program, point, face, forecasts[b], start)
+        copy(weights[len(weights) - batch + b], start if work[b] == FAILED else point.weights, count)
+
+
+@entry_point
+def pull_back(program: Program, weights: Array, gradients: Array, out: Array) -> None:
+    """Turn gradients in the optimal weights into gradients in the forecasts.
+
+    On the optimum's face the weights answer the forecasts through the inverse of the reduced Hessian,
+    which is symmetric, so this is one Newton step. Fixed weights do not answer at all.
+    """
+    batch, count = weights.shape
+    point, face = workspace(count, len(program.rows), program.loadings.shape[1])
+    for b in range(batch):
+        clear(out[b], count)
+        settle(program, point, weights[b], 0.0)
+        measure_rows(program, point, 10 * FEASIBILITY, True)
+        square = refresh(program, point, face.exposures)
+        if program.kappa > 0 and square == 0 and largest(weights[b], count) == 0:
+            continue  # holding nothing stays optimal nearby
+        floor = max(1e-14 * largest(program.spread, count) ** 2, 1e-100)
+        size, low_rank = factorise(program, point, face, norm_weight(program, square), floor)
+        limits = impose_rows(program, point, face, size, low_rank)
+        if limits == size:
+            continue
+        start_bend(program, point, face, size, low_rank, limits)
+        for a in range(size):
+            face.reduced[a] = -gradients[b, face.free[a]]
+        reduce(face, size, 0, limits, face.reduced)
+        newton_step(program, face, size, low_rank, limits, _flattening(program, square))
+        for a in range(size):
+            out[b, face.free[a]] = face.step[a]
+
+
+@entry_point
+def nearest_earlier(sketches: Array, first: int, starts: Array) -> None:
+    """For each column of `sketches` from `first` on, the closest column before it."""
+    distances = np.empty(sketches.shape[1])
+    for b in range(len(starts)):
+        own = first + b
+        clear(distances, own)
+        for row in sketches:
+            for j in range(own):
+                distances[j] += (row[j] - row[own]) ** 2
+        closest, least = 0, np.inf
+        for j in range(own):
+            if distances[j] < least:
+                closest, least = j, distances[j]
+        starts[b] = closest

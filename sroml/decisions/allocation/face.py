@@ -1,0 +1,200 @@
+"""Newton's equations on one face of the region: factorise them once, then add each limit that comes to bind.
+
+`size` counts the face's free weights and `limits` the vectors in its basis.
+"""
+
+import numpy as np
+
+from sroml.decisions.allocation.algebra import (
+    Array,
+    add_scaled,
+    cholesky,
+    cholesky_solve,
+    clear,
+    combine,
+    copy,
+    dot,
+    inner,
+    largest,
+)
+from sroml.decisions.allocation.program import WELL_POSED, Program
+from sroml.decisions.allocation.state import Face, Point
+
+DEPENDENT = 1e-9  # what may remain of a unit normal that the other limits already imply
+
+
+@inner
+def factorise(program: Program, point: Point, face: Face, t: float, floor: float) -> tuple[int, bool]:
+    """Factorise Q + t·Ω on the free weights, with curvature at least `floor` in every direction.
+
+    Returns their number, and whether Woodbury's identity was used because they outnumber the factors.
+    """
+    size, rank = 0, program.loadings.shape[1]
+    for i in range(len(program.lower)):
+        face.free[size] = i
+        size += point.floor[i] < point.ceiling[i]
+    low_rank = rank > 0 and 2 * size > 3 * rank and not program.omega.size
+    for a in range(size if low_rank else 0):
+        i = face.free[a]
+        diagonal = max(program.diagonal[i] + t * program.omega_diagonal[i], floor)
+        face.inverse_diagonal[a] = 1 / diagonal
+        low_rank &= diagonal > WELL_POSED * program.spread[i] ** 2
+    if low_rank:
+        _fill_core(program, face, size)
+    else:
+        _fill_block(program, face, size, t)
+    cholesky(face.factor, rank if low_rank else size, 0.0 if low_rank else floor, face.in_order, face.scales)
+    return size, low_rank
+
+
+@inner
+def _fill_core(program: Program, face: Face, size: int) -> None:
+    rank = program.loadings.shape[1]
+    for f in range(rank):
+        for a in range(size):
+            face.scales[a] = program.loadings[face.free[a], f] * face.inverse_diagonal[a]
+        clear(face.factor[f], rank)
+        combine(face.factor[f], program.loadings, face.free, face.scales, size, f - f % 4, rank)
+        face.factor[f, f] += 1
+
+
+@inner
+def _fill_block(program: Program, face: Face, size: int, t: float) -> None:
+    free, rank = face.free, program.loadings.shape[1]
+    for a in range(size):
+        i, row = free[a], face.block[a]
+        if program.dense.size:
+            for b in range(size):
+                row[b] = program.dense[i, np.uint64(free[b])]
+        else:
+            for b in range(a):
+                row[b] = face.block[b, a]
+            for b in range(a, size):
+                row[b] = dot(program.loadings[i], program.loadings[free[b]], 0, rank) if rank else 0.0
+            row[a] += program.diagonal[i]
+        copy(face.factor[a], row, size)
+        if program.omega.size:
+            for b in range(a, size):
+                face.factor[a, b] += t * program.omega[i, free[b]]
+        else:
+            face.factor[a, a] += t * program.omega_diagonal[i]
+
+
+@inner
+def solve(program: Program, face: Face, size: int, low_rank: bool, vector: Array) -> None:
+    """Apply H⁻¹ in place."""
+    rank = program.loadings.shape[1]
+    if low_rank:
+        for a in range(size):
+            vector[a] *= face.inverse_diagonal[a]
+        clear(face.exposures, rank)
+        combine(face.exposures, program.loadings, face.free, vector, size, 0, rank)
+    cholesky_solve(face.factor, rank if low_rank else size, face.exposures if low_rank else vector)
+    for a in range(size if low_rank else 0):
+        vector[a] -= face.inverse_diagonal[a] * dot(program.loadings[face.free[a]], face.exposures, 0, rank)
+
+
+@inner
+def multiply_step(program: Program, face: Face, size: int, low_rank: bool) -> None:
+    """Work out Q and Ω times the step."""
+    rank, free, step = program.loadings.shape[1], face.free, face.step
+    if low_rank:
+        clear(face.exposures, rank)
+        combine(face.exposures, program.loadings, free, step, size, 0, rank)
+        for a in range(size):
+            shared = dot(program.loadings[free[a]], face.exposures, 0, rank)
+            face.risk_step[a] = program.diagonal[free[a]] * step[a] + shared
+    else:
+        clear(face.risk_step, size)
+        combine(face.risk_step, face.block, face.in_order, step, size, 0, size)
+    for a in range(size):
+        total = 0.0 if program.omega.size else program.omega_diagonal[free[a]] * step[a]
+        for b in range(size if program.omega.size else 0):
+            total += program.omega[free[a], free[b]] * step[b]
+        face.doubt_step[a] = total
+
+
+@inner
+def reduce(face: Face, size: int, rows: int, limits: int, vector: Array) -> None:
+    """Take from a gradient its part along the limits. The rows' multipliers gather behind it."""
+    for _ in range(2):  # the second pass removes the rounding of the first
+        for j in range(limits):
+            add_scaled(vector, -dot(face.images[j], vector, 0, size), face.basis[j], 0, size + rows)
+
+
+@inner
+def project(face: Face, size: int, limits: int, vector: Array) -> None:
+    """Take from a step the part that would leave the limits."""
+    for j in range(limits):
+        add_scaled(vector, -dot(face.basis[j], vector, 0, size), face.images[j], 0, size)
+
+
+@inner
+def impose(program: Program, face: Face, size: int, low_rank: bool, limits: int, which: int) -> bool:
+    """Add to the basis the free weight `which`, or the row `which − size`, unless the others imply it."""
+    rows, normal, image = len(program.rows), face.basis[limits], face.images[limits]
+    face.pinned[which] = 1
+    clear(normal, size + rows)
+    normal[which] = 1
+    if which >= size:
+        copy(normal, face.normals[which - size], size)
+    reduce(face, size, rows, limits, normal)
+    if limits == size or largest(normal, size) <= DEPENDENT:
+        return False
+    copy(image, normal, size)
+    solve(program, face, size, low_rank, image)
+    scale = 1 / np.sqrt(dot(normal, image, 0, size))
+    for a in range(size + rows):
+        normal[a] *= scale
+    for a in range(size):
+        image[a] *= scale
+    return True
+
+
+@inner
+def impose_rows(program: Program, point: Point, face: Face, size: int, low_rank: bool) -> int:
+    """Start the basis with the rows that are held, equalities first. Returns its length."""
+    rows, first, limits = len(program.rows), len(program.rows) - len(program.centres), 0
+    clear(face.pinned, size + rows)
+    for r in range(rows):
+        for a in range(size):
+            i = face.free[a]
+            below = r >= first and point.floor[i] < program.centres[r - first, i]
+            face.normals[r, a] = -program.rows[r, i] if below else program.rows[r, i]
+    for turn in range(2 * rows):
+        r = turn % rows
+        equality = program.row_lower[r] == program.row_upper[r]
+        if point.sides[r] != 0 and equality == (turn < rows):
+            if impose(program, face, size, low_rank, limits, size + r):
+                limits += 1
+            elif not equality:
+                point.sides[r] = 0
+    return limits
+
+
+@inner
+def newton_step(
+    program: Program, face: Face, size: int, low_rank: bool, limits: int, flattening: float
+) -> None:
+    """The step that answers `reduced`, for the Hessian H − flattening·(Ωw)(Ωw)ᵀ within the limits."""
+    step = face.step
+    for a in range(size):
+        step[a] = -face.reduced[a]
+    solve(program, face, size, low_rank, step)
+    if flattening > 0:
+        remaining = max(1 - flattening * dot(face.doubt, face.bend, 0, size), 1e-10)
+        along = dot(face.bend, face.reduced, 0, size)
+        add_scaled(step, -flattening * along / remaining, face.bend, 0, size)
+    project(face, size, limits, step)
+    for a in range(size):
+        if face.pinned[a]:
+            step[a] = 0.0
+
+
+@inner
+def start_bend(program: Program, point: Point, face: Face, size: int, low_rank: bool, limits: int) -> None:
+    for a in range(size):
+        face.doubt[a] = face.bend[a] = point.doubt[face.free[a]]
+    if program.kappa > 0:
+        reduce(face, size, 0, limits, face.bend)
+        solve(program, face, size, low_rank, face.bend)
