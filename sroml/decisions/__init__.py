@@ -1,5 +1,6 @@
 """Losses, feasible sets and the allocation layer."""
 
+from sroml.decisions.allocation import AllocationLayer, FactorCovariance
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.losses import BaseLoss, Loss
 from sroml.decisions.standard_losses import (
@@ -23,12 +24,14 @@ from sroml.decisions.standard_sets import (
 )
 
 __all__ = [
+    "AllocationLayer",
     "BaseLoss",
     "Box",
     "Budget",
     "CVaR",
     "Constraints",
     "ExponentialUtility",
+    "FactorCovariance",
     "FeasibleSet",
     "GroupLimits",
     "Leverage",
