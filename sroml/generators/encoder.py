@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,39 +12,48 @@ from sroml.generators.recurrent import lstm_cell
 def encode(weights: Tensor, rows: Tensor, start: Tensor | None = None) -> Tensor:
     """The state [hidden; cell], (B, M, 2H), after reading `rows` (B, M, L, n).
 
-    `weights` are (B, 4H, H + n + 2), for [hidden; row; 1; 1]. `start` broadcasts, and is zero by default.
+    `weights` are (B, H + n + 2, 4H): for the hidden state, for the row, and torch's two biases. `start`
+    broadcasts, and is zero by default.
     """
-    shape = (*rows.shape[:2], weights.shape[1] // 2)
+    shape = (*rows.shape[:2], weights.shape[2] // 2)
     start = rows.new_zeros(shape) if start is None else start.expand(shape)
-    return (_Compiled.apply if rows.is_cpu else encode_in_torch)(weights, rows, start)
+    return (_Compiled.apply if rows.is_cpu else encode_in_torch)(weights, with_ones(rows, 2), start)
+
+
+def with_ones(values: Tensor, count: int) -> Tensor:
+    return torch.nn.functional.pad(values, (0, count), value=1.0)
 
 
 def encode_in_torch(weights: Tensor, rows: Tensor, start: Tensor) -> Tensor:
-    recurrent, driving, biases = weights.mT.split([weights.shape[1] // 4, rows.shape[3], 2], 1)
-    driven = rows @ driving.unsqueeze(1) + biases.sum(1)[:, None, None]
+    recurrent, driving = weights.split([weights.shape[2] // 4, rows.shape[3]], 1)
     state = start.chunk(2, -1)
-    for step in driven.unbind(2):
-        state = lstm_cell(step, state[0] @ recurrent, state)
+    for driven in (rows @ driving.unsqueeze(1)).unbind(2):
+        state = lstm_cell(driven, state[0] @ recurrent, state)
     return torch.cat(state, -1)
 
 
-def _arrays(*tensors: Tensor) -> list[Any]:
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
 class _Compiled(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, weights: Tensor, rows: Tensor, start: Tensor) -> Tensor:
-        from sroml.generators import kernels
+    def forward(context: Any, *arguments: Tensor) -> Tensor:
+        from sroml.generators.kernels import run
 
-        context.save_for_backward(weights, rows, start)
-        return torch.from_numpy(kernels.encode(*_arrays(weights, rows, start)))
+        context.save_for_backward(*arguments)
+        weights, rows, start = _arrays(*arguments)
+        end = np.empty_like(start)
+        run(weights, rows, start, end, weights[:0], rows[:0], start[:0])
+        return torch.from_numpy(end)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, d_end: Tensor) -> tuple[Tensor | None, ...]:
-        from sroml.generators import kernels
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        from sroml.generators.kernels import run
 
         wanted = context.needs_input_grad
-        gradients = kernels.encode_backward(*_arrays(*context.saved_tensors, d_end), wanted[1])
-        return tuple(torch.from_numpy(d) if want else None for d, want in zip(gradients, wanted, strict=True))
+        weights, rows, start, d_end = _arrays(*context.saved_tensors, gradient)
+        results = np.zeros_like(weights), np.empty_like(rows if wanted[1] else rows[:0]), np.empty_like(start)
+        run(weights, rows, start, d_end, *results)
+        return tuple(torch.from_numpy(d) if want else None for d, want in zip(results, wanted, strict=True))

@@ -100,7 +100,7 @@ def _gaussian_start(shape: Shape, targets: np.ndarray, stream: np.random.Generat
     root = covariance_root(targets)
     if shape.noise < shape.outcomes:
         root = root @ np.linalg.svd(root).Vh[: shape.noise].T
-    head = shape.split(network)[1].zero_()
+    head = shape.split(network)[1].zero_().T
     head[:, shape.hidden : shape.hidden + root.shape[1]] = torch.from_numpy(root)
     head[:, -1] = torch.from_numpy(targets.mean(0))
     return network
@@ -108,8 +108,8 @@ def _gaussian_start(shape: Shape, targets: np.ndarray, stream: np.random.Generat
 
 def _relative_rates(shape: Shape) -> Tensor:
     """The score says little about correlations, so the noise's weights learn slowly, lest they wander."""
-    rates = torch.ones(len(shape.initial(np.random.default_rng(0))))
-    shape.split(rates)[1][:, shape.hidden : -1] = 1 / max(shape.noise, 4)
+    rates = torch.ones(shape.size)
+    shape.split(rates)[1][shape.hidden : -1] = 1 / max(shape.noise, 4)
     return rates
 
 

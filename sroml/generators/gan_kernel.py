@@ -1,160 +1,140 @@
 """Least-squares GAN training of the LSTM generator on a CPU, compiled from end to end.
 
-Each network is one flat vector, laid out as `lstm.Shape` describes. Arrays hold a batch along the last axis.
+Each network is one flat vector, laid out as `lstm.Shape` describes. Rows end with two columns of ones.
 """
 
 import numpy as np
 from numpy import ndarray
 
-from sroml.generators.kernels import (
-    add,
-    add_weight_gradient,
-    compiled,
-    copy,
-    new_tape,
-    step_backward,
-    step_forward,
-    transposed,
-)
+from sroml.generators.kernels import CELL, HIDDEN, copy, entry, row_gradient, step_backward, step_forward
+from sroml.generators.product import inlined, inner, multiply
+
+Pair = tuple[ndarray, ndarray]  # the generator's and the critic's
 
 
-@compiled
-def _parts(network: ndarray, hidden: int, outcomes: int, outputs: int) -> tuple[ndarray, ndarray]:
+@inlined
+def _parts(network: ndarray, hidden: int, width: int, outputs: int) -> Pair:
     """The LSTM's weights and the head's, as views."""
-    split = 4 * hidden * (hidden + outcomes + 2)
-    return network[:split].reshape((4 * hidden, -1)), network[split:].reshape((outputs, -1))
+    size = (hidden + width) * 4 * hidden
+    head = network[size:].reshape(((len(network) - size) // outputs, outputs))
+    return network[:size].reshape((hidden + width, 4 * hidden)), head
 
 
-@compiled
+@inlined
+def _transposed(matrix: ndarray) -> ndarray:
+    result = np.empty((matrix.shape[1], matrix.shape[0]), matrix.dtype)
+    copy(result, matrix.T)
+    return result
+
+
+@inner
 def _rmsprop(network: ndarray, squares: ndarray, gradient: ndarray, rate: float) -> None:
+    """One step with torch's constants. It clears the gradient."""
     real = network.dtype.type
     for i in range(len(network)):
         squares[i] = real(0.99) * squares[i] + real(0.01) * gradient[i] * gradient[i]
         network[i] -= real(rate) * gradient[i] / (np.sqrt(squares[i]) + real(1e-8))
+        gradient[i] = 0
 
 
-@compiled
-def _gather(flat: ndarray, series: ndarray, starts: ndarray) -> None:
-    lanes = len(starts)
-    for lane in range(lanes):
-        row = series[starts[lane]]
-        for column in range(len(row)):
-            flat[column * lanes + lane] = row[column]
+@inner
+def _read(weights: ndarray, rows: ndarray, tape: ndarray) -> None:
+    for lane in range(tape.shape[2]):
+        for unit in range(tape.shape[3]):
+            tape[0, HIDDEN, lane, unit] = tape[0, CELL, lane, unit] = 0
+    for step in range(len(rows)):
+        step_forward(weights, rows[step], tape, step)
 
 
-@compiled
-def _read(weights: ndarray, tape: ndarray, window: int, lanes: int) -> None:
-    for step in range(window):
-        step_forward(weights, tape, step, lanes)
-
-
-@compiled
-def _unread(
-    weights: ndarray, tape: ndarray, window: int, d_hidden: ndarray, d_cell: ndarray, d_weights: ndarray
-) -> None:
-    back = transposed(weights, len(d_hidden))
-    for step in range(window - 1, -1, -1):
-        d_gates = step_backward(back, tape[step], d_hidden, d_cell, weights.shape[1])
-        add_weight_gradient(d_weights, d_gates, tape[step])
-
-
-@compiled
+@inner
 def _criticise(
-    weights: ndarray, head: ndarray, tape: ndarray, row: ndarray, target: float, gradient: ndarray
-) -> tuple[ndarray, ndarray]:
-    """Score one more row after the window that the critic has read, and take the squared error back through
-    that step. Adds to the critic's gradient; returns that of [hidden; row], and the cell's."""
-    (outcomes, lanes), hidden, window = row.shape, len(weights) // 4, len(tape) - 2
-    d_weights, d_head = _parts(gradient, hidden, outcomes, 1)
-    copy(tape[window, hidden * lanes : (hidden + outcomes) * lanes], row.ravel())
-    step_forward(weights, tape, window, lanes)
-    d_inputs, d_cell = np.empty((hidden + outcomes, lanes), row.dtype), np.zeros(hidden * lanes, row.dtype)
-    last = tape[window + 1]
+    critic: Pair, d_critic: Pair, back: ndarray, row: ndarray, target: float, tape: ndarray, gradient: ndarray
+) -> None:
+    """Score one more row after the window on the tape, and take the squared error back through that step."""
+    (weights, head), (d_weights, d_head), (lanes, hidden) = critic, d_critic, gradient[0].shape
+    step_forward(weights, row, tape, len(tape) - 2)
+    last = tape[len(tape) - 1, HIDDEN]
     for lane in range(lanes):
-        score = head[0, hidden]
+        score = head[hidden, 0]
         for unit in range(hidden):
-            score += head[0, unit] * last[unit * lanes + lane]
+            score += head[unit, 0] * last[lane, unit]
         error = row.dtype.type((score - target) / lanes)
-        d_head[0, hidden] += error
+        d_head[hidden, 0] += error
         for unit in range(hidden):
-            d_head[0, unit] += error * last[unit * lanes + lane]
-            d_inputs[unit, lane] = error * head[0, unit]
-    back = transposed(weights, hidden + outcomes)
-    d_gates = step_backward(back, tape[window], d_inputs, d_cell, weights.shape[1])
-    add_weight_gradient(d_weights, d_gates, tape[window])
-    return d_inputs, d_cell
+            d_head[unit, 0] += error * last[lane, unit]
+            gradient[HIDDEN, lane, unit], gradient[CELL, lane, unit] = error * head[unit, 0], 0
+    step_backward(back, row, tape[len(tape) - 2], gradient, d_weights)
 
 
-@compiled
-def _train_batch(
-    networks: tuple[ndarray, ndarray],
-    squares: tuple[ndarray, ndarray],
-    inputs: ndarray,
-    targets: ndarray,
+@entry
+def train_batches(
+    networks: Pair,
+    squares: Pair,
+    gradients: Pair,
+    series: Pair,
     starts: ndarray,
     noise: ndarray,
+    ends: ndarray,
     settings: tuple[int, int, bool, float, float],
 ) -> None:
-    window, hidden, relu, generator_rate, critic_rate = settings
-    (generator, critic), outcomes, lanes = networks, inputs.shape[1], len(starts)
-    weights, head = _parts(generator, hidden, outcomes, outcomes)
-    critic_weights, critic_head = _parts(critic, hidden, outcomes, 1)
-    tape, critic_tape = new_tape(weights, window, lanes), new_tape(weights, window + 1, lanes)
-    rows, real = slice(hidden * lanes, (hidden + outcomes) * lanes), np.empty((outcomes, lanes), noise.dtype)
-    for step in range(window):
-        _gather(tape[step, rows], inputs[step:], starts)
-        copy(critic_tape[step, rows], tape[step, rows])
-    _gather(real.ravel(), targets[window:], starts)
+    """Update the networks and RMSprop's mean squares in place, once for each batch.
 
-    _read(weights, tape, window, lanes)
-    features = np.ones((head.shape[1], lanes), noise.dtype)
-    copy(features[:hidden].ravel(), tape[window])
-    _gather(features[hidden:].ravel(), noise, np.arange(lanes))
-    fake = np.dot(head, features)
-    flat_fake = fake.ravel()
-    for i in range(fake.size if relu else 0):
-        flat_fake[i] = max(flat_fake[i], 0)
-
-    # The real and the generated row follow the same window, so the critic reads it once.
-    gradient = np.zeros_like(critic)
-    _read(critic_weights, critic_tape, window, lanes)
-    d_inputs, d_cell = _criticise(critic_weights, critic_head, critic_tape, real, 1.0, gradient)
-    more_inputs, more_cell = _criticise(critic_weights, critic_head, critic_tape, fake, 0.0, gradient)
-    add(d_inputs.ravel(), more_inputs.ravel())
-    add(d_cell, more_cell)
-    d_weights = _parts(gradient, hidden, outcomes, 1)[0]
-    _unread(critic_weights, critic_tape, window, d_inputs[:hidden], d_cell, d_weights)
-    _rmsprop(critic, squares[1], gradient, critic_rate)
-
-    _read(critic_weights, critic_tape, window, lanes)
-    d_fake = _criticise(critic_weights, critic_head, critic_tape, fake, 1.0, gradient)[0][hidden:]
-    flat_d_fake = d_fake.ravel()
-    for i in range(fake.size if relu else 0):
-        flat_d_fake[i] *= flat_fake[i] > 0
-    gradient = np.zeros_like(generator)
-    d_weights, d_head = _parts(gradient, hidden, outcomes, outcomes)
-    np.dot(d_fake, features.T, d_head)
-    _unread(weights, tape, window, np.dot(transposed(head, hidden), d_fake), np.zeros_like(d_cell), d_weights)
-    _rmsprop(generator, squares[0], gradient, generator_rate)
-
-
-@compiled
-def train_epochs(
-    networks: tuple[ndarray, ndarray],
-    squares: tuple[ndarray, ndarray],
-    inputs: ndarray,
-    targets: ndarray,
-    orders: ndarray,
-    noise: ndarray,
-    batch_size: int,
-    settings: tuple[int, int, bool, float, float],
-) -> None:
-    """Update the generator and the critic, and RMSprop's mean squares, in place.
-
-    `orders` (epochs, windows) has the row at which each window starts, and `noise` a z for each.
+    `series` holds the inputs and the targets. `starts` has the first row of each window and `noise` its z
+    with a column of ones; `ends` cuts both into batches. `gradients` is room to work in, all zeros.
     """
-    for epoch in range(len(orders)):
-        for first in range(0, orders.shape[1], batch_size):
-            last = first + batch_size
-            starts, z = orders[epoch, first:last], noise[epoch, first:last]
-            _train_batch(networks, squares, inputs, targets, starts, z, settings)
+    (window, hidden, relu, generator_rate, critic_rate), (inputs, targets) = settings, series
+    real, width, outcomes = inputs.dtype, inputs.shape[1], inputs.shape[1] - 2
+    weights, head = _parts(networks[0], hidden, width, outcomes)
+    d_weights, d_head = _parts(gradients[0], hidden, width, outcomes)
+    critic, d_critic = _parts(networks[1], hidden, width, 1), _parts(gradients[1], hidden, width, 1)
+    for batch in range(len(ends) - 1):
+        first, lanes = ends[batch], ends[batch + 1] - ends[batch]
+        rows, z = np.empty((window + 2, lanes, width), real), noise[first : first + lanes]
+        past, observed, fake = rows[:window], rows[window], rows[window + 1]
+        for step in range(window + 2):
+            source = inputs[step:] if step < window else targets[window:]
+            for lane in range(lanes):
+                start = starts[first + lane]
+                for column in range(width):
+                    rows[step, lane, column] = source[start, column]
+        tapes = np.empty((2 * window + 5, 7, lanes, hidden), real)
+        tape, critic_tape, gradient, more = tapes[: window + 1], tapes[window + 1 : -2], tapes[-2], tapes[-1]
+
+        _read(weights, past, tape)
+        multiply(fake[:, :outcomes], tape[window, HIDDEN], head[:hidden], False)
+        multiply(fake[:, :outcomes], z, head[hidden:], True)
+        for lane in range(lanes if relu else 0):
+            for column in range(outcomes):
+                fake[lane, column] = max(fake[lane, column], 0)
+
+        # The observed and the generated row follow the same window, so the critic reads it once for both.
+        back = _transposed(critic[0])
+        _read(critic[0], past, critic_tape)
+        _criticise(critic, d_critic, back, observed, 1.0, critic_tape, gradient)
+        _criticise(critic, d_critic, back, fake, 0.0, critic_tape, more)
+        for lane in range(lanes):
+            for unit in range(hidden):
+                gradient[HIDDEN, lane, unit] += more[HIDDEN, lane, unit]
+                gradient[CELL, lane, unit] += more[CELL, lane, unit]
+        for step in range(window - 1, -1, -1):
+            step_backward(back, past[step], critic_tape[step], gradient, d_critic[0])
+        _rmsprop(networks[1], squares[1], gradients[1], critic_rate)
+
+        back, d_fake = _transposed(critic[0]), observed[:, :outcomes]
+        _read(critic[0], past, critic_tape)
+        _criticise(critic, d_critic, back, fake, 1.0, critic_tape, gradient)
+        row_gradient(d_fake, back, gradient)
+        for i in range(len(gradients[1])):
+            gradients[1][i] = 0
+        for lane in range(lanes):
+            for column in range(outcomes if relu else 0):
+                d_fake[lane, column] *= fake[lane, column] > 0
+            for unit in range(hidden):
+                gradient[CELL, lane, unit] = 0
+        multiply(d_head[:hidden], tape[window, HIDDEN].T, d_fake, False)
+        multiply(d_head[hidden:], z.T, d_fake, False)
+        multiply(gradient[HIDDEN], d_fake, _transposed(head)[:, :hidden], False)
+        back = _transposed(weights)
+        for step in range(window - 1, -1, -1):
+            step_backward(back, past[step], tape[step], gradient, d_weights)
+        _rmsprop(networks[0], squares[0], gradients[0], generator_rate)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.seeds import numpy_stream
-from sroml.generators.encoder import encode
+from sroml.generators.encoder import encode, with_ones
 from sroml.generators.fitted import Prepared
 from sroml.generators.lstm import Shape
 
@@ -44,10 +44,17 @@ def train_compiled(
     runs: Sequence[Run], epochs: int, batch_size: int, settings: Settings, report: Callable[[int], object]
 ) -> None:
     """On a CPU: each run in compiled code, on as many threads as torch is set to use."""
-    from sroml.generators.gan_kernel import train_epochs
+    from sroml.generators.gan_kernel import train_batches
 
     def advance(run: Run, count: int) -> int:
-        train_epochs(run.networks, run.squares, *run.data, *run.draw(count), batch_size, tuple(settings))
+        orders, noise = run.draw(count)
+        series = tuple(with_ones(torch.from_numpy(part), 2).numpy() for part in run.data)
+        noise = with_ones(torch.from_numpy(noise).flatten(0, 1), 1).numpy()
+        firsts = np.arange(count)[:, None] * run.windows + np.arange(0, run.windows, batch_size)
+        ends, gradients = np.append(firsts, orders.size), tuple(map(np.zeros_like, run.networks))
+        train_batches(
+            run.networks, run.squares, gradients, series, orders.ravel(), noise, ends, tuple(settings)
+        )
         return count
 
     stride = max(_WINDOWS_AT_ONCE // max(run.windows for run in runs), 1)

@@ -21,27 +21,33 @@ class Shape(NamedTuple):
     noise: int
     outputs: int
 
+    @property
+    def size(self) -> int:
+        return (self.hidden + self.outcomes + 2) * 4 * self.hidden + (
+            self.hidden + self.noise + 1
+        ) * self.outputs
+
     def split(self, network: Tensor) -> tuple[Tensor, Tensor]:
-        """(..., 4H, H + n + 2) and (..., outputs, H + noise + 1)"""
-        size = 4 * self.hidden * (self.hidden + self.outcomes + 2)
+        """(..., H + n + 2, 4H) and (..., H + noise + 1, outputs)"""
+        size = (self.hidden + self.outcomes + 2) * 4 * self.hidden
         lstm, head = network[..., :size], network[..., size:]
-        return lstm.unflatten(-1, (4 * self.hidden, -1)), head.unflatten(-1, (self.outputs, -1))
+        return lstm.unflatten(-1, (-1, 4 * self.hidden)), head.unflatten(-1, (-1, self.outputs))
 
     def initial(self, stream: np.random.Generator) -> np.ndarray:
         """Xavier normal weights and zero biases."""
 
-        def xavier(rows: int, columns: int) -> np.ndarray:
-            return stream.normal(0, (2 / (rows + columns)) ** 0.5, (rows, columns))
+        def xavier(inputs: int, outputs: int) -> np.ndarray:
+            return stream.normal(0, (2 / (inputs + outputs)) ** 0.5, inputs * outputs)
 
         gates = 4 * self.hidden
-        lstm = np.hstack([xavier(gates, self.hidden), xavier(gates, self.outcomes), np.zeros((gates, 2))])
-        head = np.hstack([xavier(self.outputs, self.hidden + self.noise), np.zeros((self.outputs, 1))])
-        return np.concatenate([lstm.ravel(), head.ravel()]).astype(np.float32)
+        lstm = xavier(self.hidden, gates), xavier(self.outcomes, gates), np.zeros(2 * gates)
+        head = xavier(self.hidden + self.noise, self.outputs), np.zeros(self.outputs)
+        return np.concatenate([*lstm, *head], dtype=np.float32)
 
     def output(self, head: Tensor, state: Tensor, noise: Tensor) -> Tensor:
         """The head's value for states (B, M, 2H) and noise (..., B, M, k)."""
-        hidden, loading, bias = head.mT.split([self.hidden, self.noise, 1], -2)
-        return state[..., : self.hidden] @ hidden + bias + noise @ loading
+        reading, loading, bias = head.split([self.hidden, self.noise, 1], -2)
+        return state[..., : self.hidden] @ reading + bias + noise @ loading
 
 
 class _Window(NamedTuple):
@@ -82,7 +88,7 @@ class LSTMGenerator(FittedModel):
 
     def _trained(self, shape: Shape, network: Tensor) -> Self:
         """The model with a network that was trained on outcomes in label order."""
-        lstm, head = shape.split(network.detach().cpu())
+        lstm, head = (part.T for part in shape.split(network.detach().cpu()))
         own_order = np.argsort(self._label_order)
         recurrent, driving, *biases = lstm.split([shape.hidden, shape.outcomes, 1, 1], 1)
         parameters = {
@@ -107,9 +113,8 @@ class LSTMGenerator(FittedModel):
 
     def _law(self, parameters: Tensors, state: Any, gains: Tensor | None) -> Law:
         shared, drawn = self._window(state)
-        weights = torch.cat(
-            [parameters[name].view(len(shared), 4 * self.hidden_dim, -1) for name in _LSTM], 2
-        )
+        parts = [parameters[name].view(len(shared), 4 * self.hidden_dim, -1).mT for name in _LSTM]
+        weights = torch.cat(parts, 1)
         encoded = encode(weights, shared) if shared.shape[2] else None
         if drawn or encoded is None:
             encoded = encode(weights, torch.stack(drawn, 2), encoded)
