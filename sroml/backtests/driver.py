@@ -14,6 +14,7 @@ from sroml.backtests.rule import Choice, Rule, Situation
 from sroml.core.errors import InputError, check_kind, listing, warn
 from sroml.core.labels import as_array, as_history, as_vector, check_unique, row_name
 from sroml.core.progress import progress_bar
+from sroml.data.timeline import check_order
 
 
 def walk_forward(
@@ -48,7 +49,7 @@ def walk_forward(
     """
     check_kind(rule, "rule", Rule, "EqualWeight() or Strategy(function)")
     table = as_history(outcomes, "outcomes", gaps=True)
-    schedule.check_order(table.index)
+    check_order(table.index, "outcomes")
     first = schedule.start_row(table.index, start)
     rows = schedule.action_rows(table.index, first, rebalance, "rebalance")
     refits = None if refit is None else schedule.action_rows(table.index, first, refit, "refit")

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sroml.core.errors import InputError, check_choice, check_count
 from sroml.core.labels import is_dated, row_name
+from sroml.data.timeline import clock_times
 
 _CALENDAR = {"week": ("W", 52), "month": ("M", 12), "quarter": ("Q", 4), "year": ("Y", 1)}
 _USUAL_FREQUENCIES = np.array([1, 2, 4, 12, 26, 52])
@@ -69,27 +70,6 @@ def periods_per_year(index: pd.Index) -> float | None:
     estimate = 365.25 / (np.median(gaps) if np.median(gaps) >= 7 else gaps.mean())
     usual = _USUAL_FREQUENCIES[np.abs(estimate / _USUAL_FREQUENCIES - 1) < 0.1]
     return float(usual[0] if len(usual) else estimate)
-
-
-def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
-    """The rows' local times, if their labels are dates, periods or year-first text."""
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
-    if isinstance(index, pd.DatetimeIndex):
-        return index.tz_localize(None)
-    if index.inferred_type not in ("date", "datetime", "string"):
-        return None
-    dates = pd.to_datetime(index, format="ISO8601", errors="coerce", utc=True)
-    return None if dates.hasnans else dates.tz_localize(None)
-
-
-def check_order(index: pd.Index) -> None:
-    """Real dates are sorted on the way in. Labels that only look like dates must be in order already."""
-    if index.hasnans:
-        raise InputError("The outcomes have a row with no date. Drop that row.")
-    dates = None if is_dated(index) else clock_times(index)
-    if dates is not None and not dates.is_monotonic_increasing:
-        raise InputError("The outcomes are not oldest first. Convert their index with pandas.to_datetime.")
 
 
 def _moment(start: Any) -> pd.Timestamp:

@@ -21,8 +21,8 @@ def listed(outcomes: pd.DataFrame, least_history: int) -> np.ndarray:
         row, column = np.argwhere(holes)[0]
         raise InputError(
             f"outcomes has NaN in column {outcomes.columns[column]!r} at {row_name(outcomes.index[row])}, "
-            f"between its first and last values ({holes.sum()} in all). Drop those rows, or fill the "
-            "prices before making returns."
+            f"between its first and last values ({holes.sum()} in all). Drop or fill those dates; if "
+            "these are returns, do so in the prices."
         )
     # Nothing precedes the first row, but a return in it shows that there was a price to buy at.
     return np.vstack([seen[0] & (least_history == 0), seen[:-1] & (count[:-1] >= least_history)])

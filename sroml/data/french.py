@@ -1,0 +1,108 @@
+"""Files from Kenneth French's data library, which stack several titled tables."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+from sroml.core.errors import InputError
+from sroml.data.files.cells import Options, Sheet, key
+from sroml.data.files.dates import looks_dated
+from sroml.data.files.table import Table, date_column, is_note, read_sheet
+
+_MISSING = (-99.99, -999)
+
+
+def read_french(path: Any, table: str | int = 0, **options: Any) -> pd.DataFrame:
+    """One table of a CSV file (or its zip) from the library. Returns and factors come as fractions.
+
+    Monthly and annual tables are indexed by periods, and others by dates. The codes -99.99 and -999 become
+    NaN. The table's full title is in `attrs["title"]`.
+
+    Args:
+        path: The file.
+        table: A title, enough of its words (such as "equal weighted monthly"), or a position. The first
+            table is the value-weighted returns, or the factors.
+        options: Those of `read_prices`, such as `decimal` and `sheet`.
+    """
+    settings = Options(**options)
+    titles, tables = _split(read_sheet(path, settings), settings)
+    position = _choose(titles, table, tables[0].source)
+    chosen = tables[position]
+    values = chosen.numbers(chosen.numeric_columns())
+    values = values.mask(values.isin(_MISSING))
+    if re.search("return|factor", titles[position], re.IGNORECASE):
+        values /= 100
+    if period := _period(chosen):
+        values.index = values.index.to_period(period).rename({"M": "month", "Y": "year"}[period])
+    values = chosen.in_order(values)
+    values.attrs["title"] = titles[position]
+    return values
+
+
+def _split(sheet: Sheet, options: Options) -> tuple[list[str], list[Table]]:
+    """Each run of dated rows is a table. The row above it is its header, and those above that its title."""
+    column = date_column(sheet, options)
+    titles: list[str] = []
+    tables: list[Table] = []
+    words: list[int] = []
+    for line, row in sheet.rows.items():
+        if not _is_data(row, column, started=bool(tables)):
+            words.append(line)
+            continue
+        if words:
+            *above, header = words
+            if not any(cell for place, cell in enumerate(sheet.rows[header]) if place != column):
+                raise InputError(f"{sheet.source} needs column names on line {header}, above the next date.")
+            tables.append(Table(sheet, options, column, header, []))
+            titles.append(_title(sheet, above if titles else [line for line in above if line == header - 1]))
+            words = []
+        if not tables:
+            raise InputError(f"{sheet.source} has no column names above line {line}. Add them.")
+        tables[-1].lines.append(line)
+    if not tables:
+        raise InputError(f"{sheet.source} has no table. Download the library's CSV form.")
+    if not re.search(r"(return|factor).*[^.]$|returns$|firms|size|cap|average|sum", titles[0], re.IGNORECASE):
+        titles[0] = f"{ {'M': 'Monthly ', 'Y': 'Annual '}.get(_period(tables[0]), '') }Factors"  # it has none
+    return titles, tables
+
+
+def _is_data(row: list[str], column: int, *, started: bool) -> bool:
+    """Once the tables have started, a row with numbers is data even if its date is wrong."""
+    cell = "".join(row[column : column + 1])
+    if len(row) > 1 and (cell.isdigit() or looks_dated(cell)):
+        return True
+    return started and not is_note(row, column) and any(re.search(r"\d[.,]\d", other) for other in row)
+
+
+def _title(sheet: Sheet, lines: list[int]) -> str:
+    return " ".join(", ".join(filter(None, sheet.rows[line])) for line in lines)
+
+
+def _period(table: Table) -> str:
+    """The code of the table's periods, or "" if its rows are days or weeks."""
+    if len(table.cells[0, table.date_column]) == 4:
+        return "Y"
+    months = table.dates.to_period("M")
+    return (
+        "M" if len(table.cells[0, table.date_column]) == 6 or (len(months) > 2 and months.is_unique) else ""
+    )
+
+
+def _choose(titles: list[str], wanted: str | int, source: str) -> int:
+    if isinstance(wanted, int) and -len(titles) <= wanted < len(titles):
+        return wanted
+    found = []
+    if isinstance(wanted, str):
+        words = set(re.findall(r"\w+", wanted.lower()))
+        found = (
+            [place for place, title in enumerate(titles) if key(wanted) == key(title)]
+            or [place for place, title in enumerate(titles) if key(wanted) in key(title)]
+            or [
+                place for place, title in enumerate(titles) if words <= set(re.findall(r"\w+", title.lower()))
+            ]
+        )
+    if len(found) != 1:
+        choices = "".join(f"\n  {place}: {titles[place]}" for place in found or range(len(titles)))
+        raise InputError(f"table={wanted!r} matches {len(found)} tables of {source}. Choose from:{choices}")
+    return found[0]
