@@ -31,6 +31,11 @@ class Rows:
     missing: np.ndarray  # (months, columns): how many values were imputed
     returns: np.ndarray  # (months, assets): the excess return of the month after, or NaN
 
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """The places of the months that have some target."""
+        return np.flatnonzero(~np.isnan(self.returns).all(1))
+
     def span(self, month: int) -> slice:
         """The rows of one month."""
         return slice(*np.searchsorted(self.month, [month, month + 1]))
@@ -114,6 +119,12 @@ class Panel(Declaration):
         ranks = pd.DataFrame(self.rows.ranks[span].astype(np.float64), assets, list(self.columns))
         return ranks[list(self.characteristics or ())]
 
+    def before(self, month: Any) -> Self:
+        """Every month before this one, those that a slice left out too. Their targets are all known by then."""
+        if not (place := self.locate(month)):
+            raise InputError(f"The panel has no month before {month}.")
+        return self._part(0, place)
+
     def locate(self, month: Any) -> int:
         """A decision month's place in `rows.months`."""
         month = as_month(month, "The decision month")
@@ -134,10 +145,7 @@ class Panel(Declaration):
                 f"The slice from {months.start or 'the start'} to {months.stop or 'the end'} holds none of "
                 f"the panel's {self._extent()}."
             )
-        part = self._with()
-        part._set(rows=self.rows)
-        part._select(self.window[0] + int(start), self.window[0] + int(stop))
-        return part
+        return self._part(self.window[0] + int(start), self.window[0] + int(stop))
 
     def __len__(self) -> int:
         return self.window[1] - self.window[0]
@@ -207,6 +215,12 @@ class Panel(Declaration):
         needed = earned[~np.isnan(returns).all(1)]
         _check_covers(self.risk_free.to_frame(), needed[:-1], "Panel's risk_free (by the month earned)")
         return returns - self.risk_free.reindex(earned).to_numpy()[:, None]
+
+    def _part(self, start: int, stop: int) -> Self:
+        part = self._with()
+        part._set(rows=self.rows)
+        part._select(start, stop)
+        return part
 
     def _select(self, start: int, stop: int) -> None:
         self._set(window=(start, stop))

@@ -1,0 +1,52 @@
+"""A decision problem, applied to the firms of one month."""
+
+from functools import reduce
+from operator import and_
+from typing import Any
+
+import pandas as pd
+
+from sroml.core.errors import InputError, check_kind
+from sroml.decisions.allocation import AllocationLayer, allocation_layer
+from sroml.decisions.standard_losses import MeanVariance, TransactionCost
+from sroml.decisions.standard_sets import Box
+from sroml.pipelines.risk import Universe
+from sroml.problems.problem import DecisionProblem
+
+
+def check_problem(problem: Any) -> None:
+    example = "sr.DecisionProblem(sr.MeanVariance(10, kappa=0.25), sr.Simplex())"
+    check_kind(problem, "A pipeline's problem", DecisionProblem, example)
+    kinds = {type(term) for _, term in problem.loss.terms}
+    if kinds - {TransactionCost} != {MeanVariance}:
+        raise InputError(
+            f"A pipeline has only forecasts and a covariance, so it cannot minimise {problem.loss!r}. "
+            "Use MeanVariance, with or without TransactionCost."
+        )
+
+
+def risk_aversion(problem: DecisionProblem) -> float:
+    terms = [(weight, term) for weight, term in problem.loss.terms if isinstance(term, MeanVariance)]
+    return sum(weight * term.risk_aversion for weight, term in terms) / sum(weight for weight, _ in terms)
+
+
+def needs_holdings(problem: DecisionProblem) -> bool:
+    costs = any(isinstance(term, TransactionCost) for _, term in problem.loss.terms)
+    return costs or any(member.needs_holdings for member in problem.feasible_set.members)
+
+
+def layer_for(
+    problem: DecisionProblem, universe: Universe, holdings: pd.Series | None = None
+) -> AllocationLayer:
+    """The month's allocation. Limits on absent firms are left out, and their holdings count as sold.
+
+    With no holdings the portfolio is a new one, to which a limit on turnover does not apply.
+    """
+    assets, limits = universe.assets, problem.feasible_set
+    held = holdings.reindex(assets, fill_value=0) if holdings is not None and holdings.any() else None
+    if held is None:
+        limits = reduce(and_, [member for member in limits.members if not member.needs_holdings] or [Box()])
+    try:
+        return allocation_layer(problem.loss.among(assets), limits.among(assets), universe.covariance(), held)
+    except InputError as error:
+        raise InputError(f"In {universe.panel.rows.months[universe.month]}: {error}") from None
