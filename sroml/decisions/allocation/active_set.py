@@ -4,13 +4,15 @@ Every iterate is feasible and lowers the loss. A round descends within one face 
 every weight and row with a fresh gradient, and sets free those that want to move.
 """
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 
-from sroml.decisions.allocation.algebra import OPTIONS, Array, clear, copy, inner, largest
+from sroml.decisions.allocation.algebra import OPTIONS, Array, clear, copy, inlined, inner, largest
 from sroml.decisions.allocation.descent import descend, repair
 from sroml.decisions.allocation.face import factorise, impose_rows, newton_step, reduce, start_bend
 from sroml.decisions.allocation.point import (
@@ -24,19 +26,27 @@ from sroml.decisions.allocation.point import (
     settle,
 )
 from sroml.decisions.allocation.program import Program
-from sroml.decisions.allocation.state import Face, Point, workspace
+from sroml.decisions.allocation.reference import by_reference
+from sroml.decisions.allocation.state import Face, Point
 
 OPTIMALITY = 1e-12  # the residual accepted, as a share of the gradient's terms
 LEAST_CURVATURE = 1e-11  # in the same units, over the size of a weight
 DRIFT = 0.03  # the change in the norm's weight t that calls for a new factorisation
 FAILED = -1
+COMPILED = ("algebra", "descent", "face", "point", "reference")
+
+Parts = tuple[Program, Point, Face]
 
 
 def entry_point(function: Callable[..., Any]) -> Any:
+    # Numba notices changes to this file only, so the other compiled files go into the cached name.
+    sources = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in COMPILED)
+    function.__qualname__ += f"_{zlib.crc32(sources):x}"
+    options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
     try:
-        return numba.njit(function, cache=True, nogil=True, **OPTIONS)
+        return numba.njit(function, cache=True, **options)
     except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(function, nogil=True, **OPTIONS)
+        return numba.njit(function, **options)
 
 
 @inner
@@ -45,7 +55,7 @@ def _flattening(program: Program, square: float) -> float:
     return norm_weight(program, square) / square if square > program.apex**2 else 0.0
 
 
-@inner
+@inlined
 def _minimise(program: Program, point: Point, face: Face, forecast: Array, start: Array) -> int:
     """Go from a feasible start to the optimum. Returns the number of factorisations, or FAILED."""
     count = len(forecast)
@@ -97,7 +107,7 @@ def _minimise(program: Program, point: Point, face: Face, forecast: Array, start
     return FAILED
 
 
-@inner
+@inlined
 def _tidy(program: Program, point: Point, count: int, at_apex: bool) -> None:
     """Put weights that only rounding keeps from a bound, a kink or the norm's apex exactly on it."""
     weights = point.weights[:count]
@@ -108,13 +118,13 @@ def _tidy(program: Program, point: Point, count: int, at_apex: bool) -> None:
 
 
 @entry_point
-def minimise(program: Program, forecasts: Array, weights: Array, starts: Array, work: Array) -> None:
+def minimise(parts: Parts, forecasts: Array, weights: Array, starts: Array, work: Array) -> None:
     """Solve for each forecast, into the last rows of `weights`, from the earlier row that `starts` names.
 
     `work` gets the count of factorisations, or FAILED; a row that fails is left at its start.
     """
     batch, count = forecasts.shape
-    point, face = workspace(count, len(program.rows), program.loadings.shape[1])
+    program, point, face = by_reference(parts[0]), by_reference(parts[1]), by_reference(parts[2])
     for b in range(batch):
         start = weights[starts[b]]
         work[b] = _minimise(program, point, face, forecasts[b], start)
@@ -122,14 +132,14 @@ def minimise(program: Program, forecasts: Array, weights: Array, starts: Array, 
 
 
 @entry_point
-def pull_back(program: Program, weights: Array, gradients: Array, out: Array) -> None:
+def pull_back(parts: Parts, weights: Array, gradients: Array, out: Array) -> None:
     """Turn gradients in the optimal weights into gradients in the forecasts.
 
     On the optimum's face the weights answer the forecasts through the inverse of the reduced Hessian,
     which is symmetric, so this is one Newton step. Fixed weights do not answer at all.
     """
     batch, count = weights.shape
-    point, face = workspace(count, len(program.rows), program.loadings.shape[1])
+    program, point, face = by_reference(parts[0]), by_reference(parts[1]), by_reference(parts[2])
     for b in range(batch):
         clear(out[b], count)
         settle(program, point, weights[b], 0.0)
@@ -152,9 +162,8 @@ def pull_back(program: Program, weights: Array, gradients: Array, out: Array) ->
 
 
 @entry_point
-def nearest_earlier(sketches: Array, first: int, starts: Array) -> None:
+def nearest_earlier(sketches: Array, first: int, distances: Array, starts: Array) -> None:
     """For each column of `sketches` from `first` on, the closest column before it."""
-    distances = np.empty(sketches.shape[1])
     for b in range(len(starts)):
         own = first + b
         clear(distances, own)

@@ -6,8 +6,10 @@ counters spare numba its check for negative indices, which would stop the loops 
 
 from typing import Any
 
+import math
+
 import numpy as np
-from numba import uint64
+from numba import njit, uint64
 from numba.extending import register_jitable
 
 Array = np.ndarray
@@ -15,6 +17,8 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "cont
 
 # Compiled into its caller, without the reference counting that would cost more than the arithmetic.
 inner = register_jitable(_nrt=False, **OPTIONS)
+# For a function with one caller, which would otherwise be optimised twice over.
+inlined = njit(inline="always")
 
 
 @inner
@@ -75,7 +79,7 @@ def cholesky(matrix: Array, size: int, floor: float, in_order: Array, scales: Ar
         for p in range(i):
             scales[p] = -matrix[p, i]
         combine(row, matrix, in_order, scales, i, i, size)
-        inverse = 1 / np.sqrt(max(row[i], least))
+        inverse = 1 / math.sqrt(max(row[i], least))
         scale = inverse if row[i] > least else 0.0  # beside a lost pivot there is only noise
         for j in range(uint64(i), uint64(size)):
             row[j] *= scale

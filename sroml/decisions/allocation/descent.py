@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sroml.decisions.allocation.algebra import Array, add_scaled, clear, dot, inner, largest
+from sroml.decisions.allocation.algebra import Array, add_scaled, clear, dot, inlined, inner, largest
 from sroml.decisions.allocation.face import impose, multiply_step, newton_step, project, reduce
 from sroml.decisions.allocation.point import norm_weight
 from sroml.decisions.allocation.program import Program
@@ -12,7 +12,7 @@ NOISE = 1e-12  # the share of a step below which a weight or a row is not really
 FAR = 1e12  # times the usual size of a weight: no optimum lies further away
 
 
-@inner
+@inlined
 def descend(
     program: Program,
     point: Point,

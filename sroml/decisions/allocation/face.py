@@ -3,6 +3,8 @@
 `size` counts the face's free weights and `limits` the vectors in its basis.
 """
 
+import math
+
 import numpy as np
 
 from sroml.decisions.allocation.algebra import (
@@ -14,6 +16,7 @@ from sroml.decisions.allocation.algebra import (
     combine,
     copy,
     dot,
+    inlined,
     inner,
     largest,
 )
@@ -47,7 +50,7 @@ def factorise(program: Program, point: Point, face: Face, t: float, floor: float
     return size, low_rank
 
 
-@inner
+@inlined
 def _fill_core(program: Program, face: Face, size: int) -> None:
     rank = program.loadings.shape[1]
     for f in range(rank):
@@ -58,7 +61,7 @@ def _fill_core(program: Program, face: Face, size: int) -> None:
         face.factor[f, f] += 1
 
 
-@inner
+@inlined
 def _fill_block(program: Program, face: Face, size: int, t: float) -> None:
     free, rank = face.free, program.loadings.shape[1]
     for a in range(size):
@@ -143,7 +146,7 @@ def impose(program: Program, face: Face, size: int, low_rank: bool, limits: int,
         return False
     copy(image, normal, size)
     solve(program, face, size, low_rank, image)
-    scale = 1 / np.sqrt(dot(normal, image, 0, size))
+    scale = 1 / math.sqrt(dot(normal, image, 0, size))
     for a in range(size + rows):
         normal[a] *= scale
     for a in range(size):

@@ -10,6 +10,7 @@ from sroml.core.seeds import numpy_stream
 from sroml.decisions.allocation import active_set
 from sroml.decisions.allocation.conic import exact_optimum
 from sroml.decisions.allocation.program import Program, has_one_optimum, with_dense_risk
+from sroml.decisions.allocation.state import workspace
 from sroml.decisions.region import Region
 
 SKETCH = 8  # forecasts are compared through this many random sums
@@ -51,8 +52,8 @@ class NativeSolver:
         first, (starts, work) = len(weights) - batch, np.zeros((2, batch), np.int64)
         if self.warm:
             sketches = np.hstack([sketches[:, :1], sketches[:, oldest:], self._sketcher @ forecasts.T])
-            active_set.nearest_earlier(sketches, first, starts)
-        active_set.minimise(self.program, forecasts, weights, starts, work)
+            active_set.nearest_earlier(sketches, first, np.empty(len(weights)), starts)
+        active_set.minimise((self.program, *workspace(self.program)), forecasts, weights, starts, work)
         if work.min() == active_set.FAILED:
             for row in np.flatnonzero(work == active_set.FAILED):
                 weights[first + row] = self._rescue(forecasts[row])
@@ -86,14 +87,18 @@ class _Differentiable(torch.autograd.Function):
     def backward(ctx, gradients: Tensor) -> tuple[Tensor, None]:  # type: ignore[no-untyped-def]  # noqa: ANN001
         weights = ctx.saved_tensors[0].numpy()
         out = np.empty_like(weights)
-        active_set.pull_back(ctx.program, weights, gradients.contiguous().numpy(), out)
+        active_set.pull_back(
+            (ctx.program, *workspace(ctx.program)), weights, gradients.contiguous().numpy(), out
+        )
         return torch.from_numpy(out), None
 
 
 def solve_from(program: Program, forecast: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The optimum for one forecast, or `start` itself if the solver fails."""
     weights = np.stack([start, start])
-    active_set.minimise(program, forecast[None], weights, np.zeros(1, np.int64), np.zeros(1, np.int64))
+    active_set.minimise(
+        (program, *workspace(program)), forecast[None], weights, np.zeros(1, np.int64), np.zeros(1, np.int64)
+    )
     return weights[1]
 
 

@@ -1,5 +1,7 @@
 """The objective and the limits at one point: its gradient, its optimality residual, and what to set free."""
 
+import math
+
 import numpy as np
 
 from sroml.decisions.allocation.algebra import Array, add_scaled, clear, combine, copy, dot, inner, largest
@@ -94,7 +96,7 @@ def refresh(program: Program, point: Point, exposures: Array) -> float:
 @inner
 def norm_weight(program: Program, square: float) -> float:
     """The t for which t·Ωw is the gradient of kappa·√(wᵀΩw), given wᵀΩw."""
-    return program.kappa / max(np.sqrt(max(square, 0.0)), program.apex)
+    return program.kappa / max(math.sqrt(max(square, 0.0)), program.apex)
 
 
 @inner
@@ -106,7 +108,7 @@ def gradient_scale(program: Program, point: Point, forecast: Array) -> float:
     scale = largest(program.prices, len(program.prices))
     for i in range(count):
         if point.floor[i] < point.ceiling[i] or point.weights[i] != 0:
-            doubt = program.kappa * np.sqrt(program.omega_diagonal[i])
+            doubt = program.kappa * math.sqrt(program.omega_diagonal[i])
             scale = max(scale, abs(forecast[i]) + program.spread[i] * volatility + doubt)
     return scale
 
@@ -145,7 +147,7 @@ def residual(program: Program, point: Point, forecast: Array, t: float) -> float
     for r in range(len(program.rows)):
         if program.row_lower[r] < program.row_upper[r]:
             worst = max(worst, -point.sides[r] * point.multipliers[r])
-    return worst if np.isfinite(total) else np.inf
+    return worst if math.isfinite(total) else np.inf
 
 
 @inner

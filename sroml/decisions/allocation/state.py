@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from sroml.decisions.allocation.algebra import Array
+from sroml.decisions.allocation.program import Program
 
 SPARE_LIMITS = 24  # weights that a face can fix before it has to be factorised again
 
@@ -54,19 +54,13 @@ class Face(NamedTuple):
     scales: Array
 
 
-@register_jitable
-def workspace(assets: int, rows: int, rank: int) -> tuple[Point, Face]:
-    width = max(assets + rows, rank)
-    limits = rows + SPARE_LIMITS
-    v = np.empty((20, width))
-    whole = np.empty((3, width), np.int64)
-    for i in range(width):
-        whole[2, i] = i
-    point = Point(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7], v[8], v[9], whole[0], v[10])
-    square, more = np.empty((2, assets, assets)), np.empty((3, limits, width))
-    u = np.empty((2, width))
-    face = Face(
-        whole[1], whole[2], square[0], square[1], v[11], more[0], more[1], more[2],
-        v[12], v[13], v[14], v[15], v[16], v[17], v[18], v[19], u[0], u[1],
-    )  # fmt: skip
-    return point, face
+def workspace(program: Program) -> tuple[Point, Face]:
+    rows, assets = program.rows.shape
+    width, limits = max(assets + rows, program.loadings.shape[1]), rows + SPARE_LIMITS
+    shapes = dict.fromkeys(("block", "factor"), (assets, assets))
+    shapes |= dict.fromkeys(("normals", "basis", "images"), (limits, width))
+
+    def blank(name: str) -> Array:
+        return np.arange(width) if name in ("held", "free", "in_order") else np.empty(shapes.get(name, width))
+
+    return Point(*map(blank, Point._fields)), Face(*map(blank, Face._fields))
