@@ -1,5 +1,6 @@
 """Generators of outcomes, their training and their validity screen."""
 
+from sroml.generators.bootstrap import FilteredBootstrap
 from sroml.generators.energy import EnergyLSTM
 from sroml.generators.gan import LSTMGAN
 from sroml.generators.gaussian import Gaussian
@@ -7,4 +8,12 @@ from sroml.generators.model import GenerativeModel
 from sroml.generators.scores import energy_score
 from sroml.generators.screen import Screen
 
-__all__ = ["LSTMGAN", "EnergyLSTM", "Gaussian", "GenerativeModel", "Screen", "energy_score"]
+__all__ = [
+    "LSTMGAN",
+    "EnergyLSTM",
+    "FilteredBootstrap",
+    "Gaussian",
+    "GenerativeModel",
+    "Screen",
+    "energy_score",
+]

@@ -27,6 +27,10 @@ MOST_OUTCOMES = 5_000
 Tensors = dict[str, Tensor]
 
 
+def look_like_returns(values: np.ndarray) -> bool:
+    return bool(-1 <= values.min() < 0 and np.abs(values).mean(0).max() < 0.5)
+
+
 class Law(NamedTuple):
     """One row's law for B rows of parameters, each in M states. M is 1 until a rollout's draws part."""
 
@@ -171,8 +175,7 @@ class FittedModel(GenerativeModel):
         values = table.to_numpy()
         never_negative = values.min(0) >= 0
         if self.nonnegative is None:
-            are_returns = -1 <= values.min() < 0 and np.abs(values).mean(0).max() < 0.5
-            return never_negative & (not are_returns)
+            return never_negative & (not look_like_returns(values))
         if isinstance(self.nonnegative, bool):
             floored = np.full(table.shape[1], self.nonnegative)
         else:

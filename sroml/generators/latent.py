@@ -35,15 +35,19 @@ def latent_draws(
     quantiles = torch.special.ndtri((torch.arange(pairs, dtype=torch.float64) + 0.5) / count).numpy()
     signs = stream.choice(np.array([-1, 1], np.int8), (pairs, dim))
     half = torch.from_numpy(stream.permuted(np.tile(quantiles[:, None], dim), axis=0) * signs)
+    if dim > 1 and pairs < 50:  # so few quantiles could fall into dependent columns
+        half += torch.from_numpy(stream.normal(0, 0.1, half.shape))
     half = whitened(half) * (count / max(2 * pairs, 1)) ** 0.5
     return torch.cat([half, -half, half.new_zeros(count % 2, dim)])
 
 
 def whitened(values: Tensor) -> Tensor:
-    """The nearest rows whose second moments are the identity, or failing that have its diagonal."""
+    """The nearest rows whose second moments are the identity, in every direction in which they vary.
+
+    With fewer rows than columns, each column is only scaled.
+    """
     rows, columns = values.shape
-    if rows >= columns:
-        variances, axes = torch.linalg.eigh(values.T @ values / rows)
-        if variances[0] > 1e-9 * variances[-1]:
-            return values @ (axes / variances.sqrt() @ axes.T)
-    return values / values.square().mean(0).sqrt().clamp(min=1e-150)
+    if rows < columns:
+        return values / values.square().mean(0).sqrt().clamp(min=1e-150)
+    variances, axes = torch.linalg.eigh(values.T @ values / rows)
+    return values @ (axes * torch.where(variances > 1e-13 * variances[-1], variances.rsqrt(), 0) @ axes.T)

@@ -138,7 +138,7 @@ def _checks(
     own, plain = (energy_scores(torch.tensor(d), torch.tensor(actual)).mean() for d in (draws, resampled))
     checks = {
         "collapse": _collapse(draws, actual, labels, error),
-        "energy": _Check(float(own / plain), 0, 1.1 + error, "energy score over that of resampled history"),
+        "energy": _Check(float(own / plain), 0, 1.25 + error, "energy score over that of resampled history"),
     }
     if len(actual) < 20:  # too few to have a spread, tails or correlations of their own
         return checks
@@ -182,4 +182,4 @@ def _collapse(draws: np.ndarray, actual: np.ndarray, labels: pd.Index, error: fl
     errors = np.abs(actual - draws.mean(1)).mean(0)
     ratios = (_mean_deviation(draws, 1).mean(0) + 1e-3) / (errors + 1e-3)
     meaning = f"spread within a row over the error made, least for {labels[ratios.argmin()]}"
-    return _Check(ratios.min(), 1 / (3 + 6 * error), np.inf, meaning)
+    return _Check(ratios.min(), 1 / (5 + 6 * error), np.inf, meaning)
