@@ -50,6 +50,11 @@ class Covariates(Declaration):
     def width(self) -> int:
         return sum(map(len, self.means.values()))
 
+    @property
+    def sources(self) -> np.ndarray:
+        """For each feature, a number for the covariate that it comes from."""
+        return np.repeat(np.arange(len(self.names)), [len(self.means[name]) for name in self._order])
+
     def features(self, table: pd.DataFrame) -> np.ndarray:
         """(rows, width). Other columns than the covariates are left out."""
         positions = {name: position for position, name in enumerate(table.columns)}
@@ -69,10 +74,9 @@ class Covariates(Declaration):
         if states.ndim != 2 or states.shape[1] != len(free):
             raise InputError(f"States need a column for each of {listing(free)}, not {tuple(states.shape)}.")
         at_zero = self.features(pd.DataFrame([dict.fromkeys(free, 0.0) | dict(fixed)], ["the fixed values"]))
-        starts = np.cumsum([0] + [len(self.means[name]) for name in self._order])
         slopes = np.zeros((len(free), self.width))
         for row, name in enumerate(free):
-            slopes[row, starts[self._order.index(name)]] = self.scales[name][0]
+            slopes[row, self.sources == self._order.index(name)] = self.scales[name]
         return states.new_tensor(at_zero) + states @ states.new_tensor(slopes)
 
     def rows_after(self, covariates: Any, history: pd.Index, count: int) -> pd.DataFrame:

@@ -157,7 +157,7 @@ class FittedModel(GenerativeModel):
             return model, Prepared(inputs, inputs)
         rows = rows_at(covariates, table.index)
         encoding = Covariates.learn(as_covariates(covariates), rows)
-        slopes, spread_slopes, targets = regress(encoding.features(rows), inputs)
+        slopes, spread_slopes, targets = regress(encoding.features(rows), encoding.sources, inputs)
         model = model._learned(0, {"slopes": slopes, "spread_slopes": spread_slopes}, {})
         return model._with(covariates=encoding), Prepared(inputs, targets)
 
