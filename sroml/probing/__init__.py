@@ -1,7 +1,26 @@
 """Policies, behaviours, priors, samplers and explanations."""
 
 from sroml.probing.behaviours import Behaviour
+from sroml.probing.explanation import Explanation
 from sroml.probing.policy import Policy
+from sroml.probing.priors import GaussianPrior, Prior
+from sroml.probing.probe import Probe
 from sroml.probing.quantities import Quantity
+from sroml.probing.regimes import RegimeClassifier
+from sroml.probing.samplers import MALA, Ensemble, Sampler
+from sroml.probing.var_prior import VARPrior
 
-__all__ = ["Behaviour", "Policy", "Quantity"]
+__all__ = [
+    "MALA",
+    "Behaviour",
+    "Ensemble",
+    "Explanation",
+    "GaussianPrior",
+    "Policy",
+    "Prior",
+    "Probe",
+    "Quantity",
+    "RegimeClassifier",
+    "Sampler",
+    "VARPrior",
+]

@@ -1,19 +1,25 @@
 """The quantities of a policy: each is one formula of its decisions."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
-from sroml.core.errors import InputError, check_choice, listing
+from sroml.core.declaration import brief
+from sroml.core.errors import InputError, check_choice, check_count, check_number, listing
 from sroml.core.labels import as_matrix, as_table, as_vector
+from sroml.core.seeds import torch_stream
+from sroml.decisions.outcomes import Latent
 from sroml.probing.batch import Batch, Decisions
 from sroml.probing.quantities import Quantity, one_each
 
 if TYPE_CHECKING:
     from sroml.probing.policy import Policy
+
+_DRAWN_AT_ONCE = 4_000_000  # numbers, to bound the memory of a batch of generated returns
 
 
 class Measure(Quantity):
@@ -130,6 +136,65 @@ class Distance(Measure):
         gap = torch.nn.functional.pad(mine.values, (0, len(labels) - len(mine.labels)))
         places = torch.from_numpy(labels.get_indexer(theirs.labels))
         return gap.index_add(1, places, theirs.values, alpha=-1).abs().sum(1)
+
+
+class Shortfall(Measure):
+    """Counts draws, so it moves in steps and has no gradient."""
+
+    level: float
+    model: Any
+    history: Any
+    draws: int
+    seed: int
+
+    def _check(self) -> None:
+        check_number(self.level, "shortfall_probability's level", least=-1, most=1)
+        check_count(self.draws, "shortfall_probability's draws", least=2, most=1_000_000)
+        check_count(self.seed, "seed", least=0)
+        if not getattr(self.model, "covariate_names", ()):
+            raise InputError(
+                "shortfall_probability needs a generator that the state moves, such as "
+                f"Gaussian().fit(returns, covariates=states), not {brief(self.model)}."
+            )
+        self._set(name=f"P(return < {100 * self.level:g}%)")
+
+    def _differentiable(self) -> bool | None:
+        return False
+
+    @cached_property
+    def _latent(self) -> Latent:
+        shape, stream = ((self.draws + 1) // 2, self.model.latent_dim), torch_stream(self.seed, "shortfall")
+        half = torch.randn(shape, generator=stream, dtype=torch.float64)
+        return Latent(torch.cat([half, -half]).to(self.model.theta.device))
+
+    def _evaluate(self, batch: Batch) -> Tensor:
+        model, theta = self.model, self.model.theta
+        states = batch.columns(pd.Index(model.covariate_names), "shortfall_probability's model")
+        weights = self._weights(batch.decisions(self.policy))
+        size = max(1, _DRAWN_AT_ONCE // (self.draws * weights.shape[1]))
+        shares = []
+        for x, held in zip(
+            model.condition_on(self.history, states).split(size), weights.split(size), strict=True
+        ):
+            returns = model.generate(theta.expand(len(x), -1), self._latent, x).portfolio(
+                held.to(theta.device)
+            )
+            shares.append((returns < self.level).double().mean(-1).where(~returns.sum(-1).isnan(), torch.nan))
+        return torch.cat(shares).cpu()
+
+    def _weights(self, decisions: Decisions) -> Tensor:
+        """The decisions in the order of the model's outcomes, with zero for what the policy cannot hold."""
+        known, labels = self.model.labels, decisions.labels
+        if len(labels) == len(known) and any(isinstance(x, pd.RangeIndex) for x in (known, labels)):
+            return decisions.values
+        places = known.get_indexer(labels)
+        if (places < 0).any():
+            raise InputError(
+                f"The policy decides on {listing(labels[places < 0])}, but shortfall_probability's model "
+                f"generates only {listing(known)}. Fit it to the returns of all the policy's assets."
+            )
+        zeros = decisions.values.new_zeros(len(decisions.values), len(known))
+        return zeros.index_copy(1, torch.from_numpy(places), decisions.values)
 
 
 class Custom(Measure):

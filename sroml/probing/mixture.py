@@ -1,0 +1,156 @@
+"""The Gaussian mixture that global proposals are drawn from."""
+
+from functools import cached_property
+
+import numpy as np
+
+from sroml.core.declaration import Declaration
+
+_MOST_COMPONENTS = 16
+_WORTHWHILE = 0.03  # nats of held-out log density that a round of splits must gain
+_WIDE_SHARE, _PRIOR_SHARE = 0.1, 0.02
+
+
+class Mixture(Declaration):
+    """Components with weights (c,), means (c, d), principal axes (c, d, d) in columns and spreads (c, d)."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    axes: np.ndarray
+    spreads: np.ndarray
+
+    @classmethod
+    def standard(cls, dimension: int) -> "Mixture":
+        return cls(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None], np.ones((1, dimension)))
+
+    @cached_property
+    def _whiteners(self) -> np.ndarray:
+        return self.axes / self.spreads[:, None, :]
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        return self.axes * self.spreads[:, None, :]
+
+    @cached_property
+    def pooled_root(self) -> np.ndarray:
+        """A root of the average covariance within a component: the shape of local moves."""
+        stacked = (np.sqrt(self.weights)[:, None, None] * self.roots.mT).reshape(-1, self.means.shape[1])
+        return np.linalg.qr(stacked, mode="r").T
+
+    def split_density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log density (n,), less d/2·log 2π, and each component's share of it (c, n)."""
+        scores = (points - self.means[:, None]) @ self._whiteners
+        levels = np.log(self.weights) - np.log(self.spreads).sum(1)
+        joint = levels[:, None] - np.einsum("cnd,cnd->cn", scores, scores) / 2
+        top = joint.max(0)
+        shares = np.exp(joint - top)
+        total = shares.sum(0)
+        return top + np.log(total), shares / total
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return self.split_density(points)[0]
+
+    def noise(self, components: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A centred draw from each of these components."""
+        noise = rng.standard_normal((len(components), self.means.shape[1]))
+        for component in np.unique(components):
+            chosen = components == component
+            noise[chosen] = noise[chosen] @ self.roots[component].T
+        return noise
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        components = np.searchsorted(self.weights.cumsum()[:-1], rng.random(count))
+        return self.means[components] + self.noise(components, rng)
+
+    @cached_property
+    def defended(self) -> "Mixture":
+        """With a wider copy of each component, and the prior, so that no plausible state is out of reach."""
+        prior = Mixture.standard(self.means.shape[1])
+        widened = np.where(
+            self.spreads < 1, np.minimum(np.sqrt(self.spreads), 3 * self.spreads), self.spreads
+        )
+        widened *= 1 + 1 / np.sqrt(2 * self.means.shape[1])
+        level = np.sqrt(self.weights) / np.sqrt(self.weights).sum()  # small modes get more than their share
+        weights = [(1 - _WIDE_SHARE - _PRIOR_SHARE) * self.weights, _WIDE_SHARE * level, [_PRIOR_SHARE]]
+        return Mixture(
+            np.concatenate(weights),
+            np.concatenate([self.means, self.means, prior.means]),
+            np.concatenate([self.axes, self.axes, prior.axes]),
+            np.concatenate([self.spreads, widened, prior.spreads]),
+        )
+
+
+def fit_mixture(points: np.ndarray, weights: np.ndarray) -> Mixture:
+    """Fit weighted points (n, d) whose two halves are independent.
+
+    Components are split for as long as a fit to the first half predicts the second half better.
+    """
+    half = len(points) // 2
+    train, test = _distinct(points[:half], weights[:half]), _distinct(points[half:], weights[half:])
+    best = _maximise(*train, np.ones((1, len(train[0]))))
+    score = best.log_density(test[0]) @ test[1]
+    while 2 * len(best.weights) <= _MOST_COMPONENTS:
+        candidate = _improve(*train, _halved(best, *train), rounds=5)
+        gain = candidate.log_density(test[0]) @ test[1] - score
+        if gain < _WORTHWHILE or len(candidate.weights) <= len(best.weights):
+            break
+        best, score = candidate, score + gain
+    points, weights = _distinct(points, weights)
+    return _improve(points, weights, best.split_density(points)[1], rounds=min(len(best.weights), 3))
+
+
+def _distinct(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Copies of a point merged, so that they do not pass for evidence."""
+    _, first, group = np.unique(points.sum(1), return_index=True, return_inverse=True)
+    return points[first], np.bincount(group, weights) / weights.sum()
+
+
+def _improve(points: np.ndarray, weights: np.ndarray, shares: np.ndarray, rounds: int) -> Mixture:
+    mixture = _maximise(points, weights, shares)
+    for _ in range(rounds - 1):
+        mixture = _maximise(points, weights, mixture.split_density(points)[1])
+    return mixture
+
+
+def _maximise(points: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> Mixture:
+    masses = shares * weights
+    masses = masses[masses.sum(1) > 1e-4]
+    totals = masses.sum(1)
+    masses /= totals[:, None]
+    means = masses @ points
+    centred = points - means[:, None]
+    variances, axes = np.linalg.eigh((centred * masses[:, :, None]).mT @ centred)
+    counts = 1 / (masses**2).sum(1, keepdims=True)
+    return Mixture(totals / totals.sum(), means, axes, np.sqrt(_denoised(variances, counts)))
+
+
+def _denoised(variances: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Principal variances (c, d) from so many points (c, 1), corrected for sampling noise.
+
+    A behaviour bends few directions, and the rest keep the prior's variance of 1. Those that chance could
+    have moved from 1 (the Marchenko-Pastur band) are pooled; chance has made the narrow ones too narrow.
+    """
+    ratio = variances.shape[1] / counts
+    band = (variances >= (1 - np.sqrt(ratio)) ** 2) & (variances <= (1 + np.sqrt(ratio)) ** 2)
+    pooled = (variances * band).sum(1, keepdims=True) / np.maximum(band.sum(1, keepdims=True), 1)
+    narrow = np.minimum(variances / (1 - np.minimum(ratio + 2 / counts, 0.7)) ** 2, np.maximum(variances, 1))
+    enough = counts > 1.5 * variances.shape[1] + 2
+    return np.where(enough, np.where(band, pooled, np.maximum(narrow, 1e-24)), 1.0)
+
+
+def _halved(mixture: Mixture, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each component's shares (2c, n), cut in two across the direction in which it looks most two-humped."""
+    halves = []
+    for place, shares in enumerate(mixture.split_density(points)[1]):
+        masses = shares * weights / max(shares @ weights, 1e-300)
+        centred = points - masses @ points
+        scores = centred @ mixture._whiteners[place]
+        heavy = masses * (scores**2).sum(1)
+        telling = np.column_stack([np.linalg.eigh((scores.T * heavy) @ scores)[1], heavy @ scores])
+        views = np.column_stack([centred, scores, scores @ telling])
+        views /= np.sqrt(masses @ (views * views)) + 1e-300
+        squares = views * views
+        # Kurtosis less squared skewness is least, 1, for a law with just two values.
+        side = views[:, np.argmin(masses @ (squares * squares) - (masses @ (squares * views)) ** 2)] > 0
+        halves += [shares * side, shares * ~side]
+    return np.array(halves)

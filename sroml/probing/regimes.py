@@ -1,0 +1,110 @@
+"""Names for states: expansion, contraction or financial stress."""
+
+import dataclasses
+from dataclasses import KW_ONLY
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from sroml.core.declaration import Declaration
+from sroml.core.errors import InputError, check_number
+from sroml.core.labels import as_table, check_unique
+from sroml.core.months import as_months
+
+REGIMES = ("expansion", "contraction", "financial stress")
+_LEAST_MONTHS = 36
+
+
+class RegimeClassifier(Declaration):
+    """Multinomial logistic regression from z-scored states to regimes, and another to recession.
+
+    The labels are made by a rule. A month is in financial stress if its mean NFCI is above `stress`. If not,
+    it is a contraction if the NBER dates it in a recession, and otherwise an expansion.
+    """
+
+    stress: float = 0.5
+    _: KW_ONLY
+    labels: pd.Series | None = None
+    nfci: pd.Series | None = dataclasses.field(default=None, repr=False)
+    coefficients: pd.DataFrame | None = dataclasses.field(default=None, repr=False)
+    intercepts: pd.Series | None = dataclasses.field(default=None, repr=False)
+
+    def _check(self) -> None:
+        check_number(self.stress, "RegimeClassifier's stress")
+
+    def fit(self, macro: Any, recessions: Any, nfci: Any) -> Self:
+        """Learn from monthly states, and from FRED's USREC and NFCI as `read_fred` gives them."""
+        macro = as_table(macro, "macro")
+        macro = macro.set_axis(as_months(macro.index, "The index of macro")).sort_index()
+        check_unique(macro.index, "the months of macro")
+        recessions, nfci = _monthly(recessions, "recessions"), _monthly(nfci, "nfci")
+        if not recessions.between(0, 1).all():
+            raise InputError(
+                "recessions must be 0 or 1, as USREC is. The order is fit(macro, recessions, nfci)."
+            )
+        macro = macro[macro.index.isin(recessions.index) & macro.index.isin(nfci.index)]
+        recession = recessions[macro.index] > 0.5
+        if len(macro) < _LEAST_MONTHS or recession.nunique() < 2:
+            raise InputError(
+                f"macro, recessions and nfci share {len(macro)} months, {recession.sum()} of them in recession. "
+                f"RegimeClassifier needs at least {_LEAST_MONTHS}, in and out of recession."
+            )
+        labels = pd.Series(
+            np.take(REGIMES, np.where(nfci[macro.index] > self.stress, 2, recession)), macro.index
+        )
+        unit = macro.std().replace(0, np.inf)
+        scores = (macro - macro.mean()) / unit
+        regimes, binary = _logits(scores, labels), _logits(scores, recession)
+        regimes = regimes[[name for name in REGIMES if name in regimes]].assign(recession=binary[True])
+        slopes = regimes.iloc[1:].set_axis(macro.columns).div(unit, axis=0)
+        intercepts = regimes.iloc[0] - macro.mean() @ slopes
+        return self._with(
+            labels=labels.rename("regime"), nfci=nfci, coefficients=slopes, intercepts=intercepts
+        )
+
+    def probabilities(self, states: Any) -> pd.DataFrame:
+        """For each state, the regimes' probabilities, which sum to one, and that of `recession` beside them."""
+        from scipy.special import expit, softmax
+
+        if self.coefficients is None:
+            raise InputError(
+                "This RegimeClassifier is not fitted. Use the result of fit(macro, recessions, nfci)."
+            )
+        variables = self.coefficients.index
+        if isinstance(states, pd.DataFrame):
+            states = states.loc[:, states.columns.isin(variables)]
+        logits = as_table(states, "states", variables) @ self.coefficients + self.intercepts
+        logits.iloc[:, :-1] = softmax(logits.iloc[:, :-1].to_numpy(), axis=1)
+        return logits.assign(recession=expit(logits.recession))
+
+
+def class_probabilities(classifier: Any, states: pd.DataFrame) -> pd.DataFrame:
+    """From a `RegimeClassifier`, or from any fitted scikit-learn classifier of the states."""
+    if isinstance(classifier, RegimeClassifier):
+        return classifier.probabilities(states)
+    if not (hasattr(classifier, "predict_proba") and hasattr(classifier, "classes_")):
+        raise InputError(
+            "regimes needs RegimeClassifier().fit(...) or a fitted scikit-learn classifier, "
+            f"not a {type(classifier).__name__}."
+        )
+    names = getattr(classifier, "feature_names_in_", None)
+    given = states.to_numpy() if names is None else states[list(names)]
+    return pd.DataFrame(classifier.predict_proba(given), states.index, classifier.classes_)
+
+
+def _monthly(series: Any, name: str) -> pd.Series:
+    table = as_table(series, name, gaps=True).dropna()
+    if table.shape[1] != 1:
+        raise InputError(f"{name} must be one series, not {table.shape[1]} columns.")
+    return table.iloc[:, 0].groupby(as_months(table.index, f"The index of {name}")).mean()
+
+
+def _logits(scores: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
+    """A column for each class: its intercept, then its slopes."""
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(max_iter=1000).fit(scores.to_numpy(), labels.to_numpy())
+    rows = np.column_stack([model.intercept_, model.coef_])
+    rows = np.vstack([np.zeros_like(rows), rows]) if len(rows) == 1 else rows  # two classes give one log-odds
+    return pd.DataFrame(rows.T, columns=model.classes_.astype(object))

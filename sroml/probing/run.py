@@ -1,0 +1,148 @@
+"""Sampling with frozen moves, until the gates pass or the budget ends."""
+
+import math
+
+import numpy as np
+
+from sroml.core.declaration import Declaration
+from sroml.core.seeds import numpy_stream
+from sroml.probing.behaviours import Term
+from sroml.probing.crowd import POPULATIONS, Crowd
+from sroml.probing.diagnostics import MOST_RHAT, worst_ess, worst_rhat
+from sroml.probing.law import Law
+from sroml.probing.moves import Moves
+from sroml.probing.target import Found, Target
+
+_KEPT_PER_EFFECTIVE = 50  # a slower run is thinned, so that its size follows what was asked for
+
+
+class Run(Declaration):
+    """Everything needed to continue: positions (draw, walker, d) and their values (draw, walker, terms).
+
+    `log_weights` belong to all the global proposals so far, and `acceptances` to the local moves.
+    """
+
+    moves: Moves
+    betas: np.ndarray
+    positions: np.ndarray
+    values: np.ndarray
+    log_weights: np.ndarray
+    acceptances: np.ndarray
+    turns: int = 0
+    thin: int = 1
+    rhat: float = math.nan
+    ess: float = math.nan
+
+    @classmethod
+    def starting(cls, crowd: Crowd, moves: Moves) -> "Run":
+        return cls(moves, crowd.betas, crowd.positions[None], crowd.values[None], np.empty(0), np.empty(0))
+
+    def passes(self, ess: float) -> bool:
+        return bool(self.rhat <= MOST_RHAT and self.ess >= ess)
+
+    def continued(self, target: Target, ess: float, seed: int) -> "Run":
+        run = self
+        while not run.passes(ess):
+            walkers = run.positions.shape[1]
+            if len(run.positions) * walkers > _KEPT_PER_EFFECTIVE * ess and len(run.positions) >= 64:
+                kept = slice((len(run.positions) - 1) % 2, None, 2)
+                run = run._with(positions=run.positions[kept], values=run.values[kept], thin=2 * run.thin)
+            # At worst every walker needs its gradient refreshed as well as a new state.
+            cost = walkers * run.thin * (1 + run.moves.sampler.needs_gradient)
+            draws = min(run._draws_needed(ess), target.left // cost)
+            if draws < 1:
+                break
+            run = run._advanced(target, draws, seed)
+        return run if run.passes(ess) else run._judged(target)
+
+    def _draws_needed(self, ess: float) -> int:
+        draws, walkers = self.positions.shape[:2]
+        if self.turns == 0:
+            return 200 if self.moves.sampler.bare else max(7, min(math.ceil(2 * ess / walkers), 200))
+        shortfall = 1.08 * ess / self.ess - 1 if self.ess > 0 else 1.0
+        return max(2, math.ceil(draws * min(max(shortfall, 0.1 if self.rhat <= MOST_RHAT else 0.5), 2)))
+
+    def _advanced(self, target: Target, draws: int, seed: int) -> "Run":
+        from sroml.probing.kernel import CrowdKernel
+
+        crowd = Crowd(target, self.positions[-1], self.values[-1], self.betas)
+        kernel = CrowdKernel(crowd, self.moves, self.turns, self.thin, numpy_stream(seed, "run", self.turns))
+        positions, values = kernel.run(draws)
+        return self._with(
+            positions=np.concatenate([self.positions, positions]),
+            values=np.concatenate([self.values, values]),
+            log_weights=np.concatenate([self.log_weights, *kernel.log_weights]),
+            acceptances=np.concatenate([self.acceptances, kernel.acceptances]),
+            turns=kernel.turn,
+        )._judged(target)
+
+    def _judged(self, target: Target) -> "Run":
+        series = self.states(target.law)[:, :, target.law.free]
+        energy = target.penalties(by_population(self.values)) @ (
+            self.betas if self.betas.any() else target.scales
+        )
+        if (
+            np.ptp(energy) > 1e-12 * np.abs(energy).max()
+        ):  # G is rightly constant where every state shows an event
+            series = np.dstack([series, energy])
+        return self._with(rhat=worst_rhat(series), ess=worst_ess(series))
+
+    def states(self, law: Law) -> np.ndarray:
+        """(population, draw, variable)"""
+        positions = by_population(self.positions)
+        return law.states(positions.reshape(-1, law.dimension)).reshape(*positions.shape[:2], -1)
+
+    def probability(self, target: Target) -> tuple[float, float]:
+        """The event's prior mass and its standard error.
+
+        The mass is Z·E[exp(G/τ) in the event]. The normaliser Z comes from bridge sampling between the
+        chains and the global proposals, whose terms are bounded however badly the proposal fits.
+        """
+        from scipy.special import expit, logsumexp
+
+        positions, values = by_population(self.positions), by_population(self.values)
+        shown = ~target.misses(values).any(-1)
+        if not shown.any() or not np.isfinite(self.log_weights).any():
+            return math.nan, math.nan
+        proposed = self.moves.mixture.defended.log_density(positions.reshape(-1, positions.shape[-1]))
+        sampled = target.log_density(positions, values, self.betas) - proposed.reshape(shown.shape)
+        balance = np.log((self.ess if self.ess > 0 else 1) / len(self.log_weights))
+        log_z = logsumexp(self.log_weights) - np.log(len(self.log_weights))
+        for _ in range(30):
+            over, under = expit(self.log_weights - log_z + balance), expit(log_z - balance - sampled)
+            log_z += np.log(over.mean() / under.mean()) - balance
+        energy = np.where(shown, target.penalties(values) @ self.betas, -np.inf)
+        undone = np.exp(energy - energy.max())
+        reference = target.law.reference
+        mass = float(np.exp(log_z + energy.max() + np.log(undone.mean()) - reference.log_mass))
+        influence = undone / undone.mean() - under / under.mean()
+        chain_error = (
+            influence.std() / np.sqrt(worst_ess(influence[..., None], "mean")) if np.ptp(influence) else 0
+        )
+        proposal_error = over.std() / over.mean() / np.sqrt(len(over))
+        # Accepted proposals are in the chains too, so the two errors are added as if fully correlated.
+        return min(mass, 1.0), mass * float(np.hypot(chain_error + proposal_error, reference.mass_error))
+
+
+class Survey(Declaration):
+    """What a probe learnt besides its chains.
+
+    `terms` have their tolerances filled in. `side_run` is at the automatic temperature, if the chains are not.
+    """
+
+    terms: tuple[Term, ...]
+    prior_positions: np.ndarray
+    prior_values: np.ndarray
+    anchor_values: np.ndarray | None
+    best: Found
+    finished: bool
+    unreachable: bool
+    side_run: Run | None
+
+
+def by_population(draws: np.ndarray) -> np.ndarray:
+    """(draw, walker, x) as (population, draw, x), one walker's path after another.
+
+    Laid out so, a walker that is stuck shows as autocorrelation, and lowers the effective sample size.
+    """
+    return draws.swapaxes(0, 1).reshape(POPULATIONS, -1, draws.shape[-1])

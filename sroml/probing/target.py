@@ -1,0 +1,130 @@
+"""The density that a probe samples, and the count of what it has cost."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from sroml.core.declaration import Declaration
+from sroml.probing.batch import Batch
+from sroml.probing.behaviours import Near, Term
+from sroml.probing.law import Law
+
+NEAR_TOLERANCE = 0.1
+"""The default tolerance of `near`, in standard deviations of its quantity under the prior."""
+
+
+class BudgetSpent(Exception):
+    """The next batch would go over the budget of evaluations."""
+
+
+class Found(Declaration):
+    """The plausible position that came closest to the behaviour."""
+
+    gap: float
+    position: np.ndarray
+    values: np.ndarray
+
+
+class Target:
+    """prior · exp(−Σ βᵢ·termᵢ), over a law's positions. `values` (batch, terms) hold the terms' quantities."""
+
+    def __init__(self, terms: tuple[Term, ...], law: Law, budget: int, bar: Any = None) -> None:
+        self.terms, self.law, self.budget, self.bar = terms, law, budget, bar
+        self.is_event = np.array([term.interval is not None for term in terms])
+        self.evaluations = 0
+        self.spreads: np.ndarray | None = None
+        self.best: Found | None = None
+
+    @property
+    def left(self) -> int:
+        return self.budget - self.evaluations
+
+    @contextlib.contextmanager
+    def limited(self, share: float) -> Iterator[None]:
+        """Let one phase spend only this share of the evaluations that are left."""
+        whole, self.budget = self.budget, self.evaluations + int(share * self.left)
+        try:
+            yield
+        finally:
+            self.budget = whole
+
+    def evaluate(self, positions: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            values = self.quantities(torch.from_numpy(self.law.states(positions)))
+        return self._noted(positions, values)
+
+    def differentiate(self, positions: np.ndarray, betas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and the gradient of the log density."""
+        states = self.law.states(positions)
+        with torch.inference_mode(False), torch.enable_grad():
+            leaf = torch.from_numpy(states).requires_grad_()
+            values = self.quantities(leaf)
+            parts = zip(betas.tolist(), self.terms, values, strict=True)
+            energy = sum(beta * term._penalty(value).sum() for beta, term, value in parts)
+            slope = torch.autograd.grad(energy, leaf)[0].numpy()
+        # Any function of the position is a valid drift, so a kink with no slope may as well have none.
+        slope = self.law.pull_back(np.where(np.isfinite(slope), slope, 0), states)
+        return self._noted(positions, values), -positions - slope
+
+    def quantities(self, states: torch.Tensor) -> list[torch.Tensor]:
+        if len(states) > self.left:
+            raise BudgetSpent
+        self.evaluations += len(states)
+        if self.bar is not None:
+            self.bar.update(len(states))
+        batch = Batch(states, self.law.variables)
+        return [term.quantity._value(batch) for term in self.terms]
+
+    def _noted(self, positions: np.ndarray, tensors: list[torch.Tensor]) -> np.ndarray:
+        values = np.stack([tensor.detach().numpy() for tensor in tensors], axis=1)
+        if self.spreads is not None:
+            self._keep_best(positions, values)
+        return values
+
+    def _keep_best(self, positions: np.ndarray, values: np.ndarray) -> None:
+        gaps = np.where((positions**2).sum(1) <= self.law.reach, self.gaps(values), np.inf)
+        row = gaps.argmin()
+        if self.best is None or gaps[row] < self.best.gap:
+            self.best = Found(float(gaps[row]), positions[row].copy(), values[row].copy())
+
+    def calibrate(self, positions: np.ndarray, values: np.ndarray) -> None:
+        """Take each quantity's spread from prior draws, and with it the tolerances left open."""
+        spreads, sizes = values.std(0), np.abs(values).max(0)
+        self.spreads = np.where(spreads > 1e-12 * sizes, spreads, np.where(sizes > 0, sizes, 1))
+        self.terms = tuple(
+            term._with(tolerance=NEAR_TOLERANCE * float(spread))
+            if isinstance(term, Near) and term.tolerance is None
+            else term
+            for term, spread in zip(self.terms, self.spreads, strict=True)
+        )
+        self._keep_best(positions, values)
+
+    @property
+    def scales(self) -> np.ndarray:
+        """Weights that free each term of its units."""
+        assert self.spreads is not None
+        return self.spreads ** np.where(self.is_event, -2.0, -1.0)
+
+    def penalties(self, values: np.ndarray) -> np.ndarray:
+        return np.stack([term._penalty(values[..., i]) for i, term in enumerate(self.terms)], axis=-1)
+
+    def misses(self, values: np.ndarray) -> np.ndarray:
+        return misses(self.terms, values)
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        """How far each state is from the behaviour, in the quantities' spreads. Zero inside an event."""
+        if not self.is_event.any():
+            return self.penalties(values) @ self.scales
+        return np.sqrt(((self.misses(values) / self.spreads) ** 2).sum(-1))
+
+    def log_density(self, positions: np.ndarray, values: np.ndarray, betas: np.ndarray) -> np.ndarray:
+        return -(positions**2).sum(-1) / 2 - self.penalties(values) @ betas
+
+
+def misses(terms: tuple[Term, ...], values: np.ndarray) -> np.ndarray:
+    """The distance from each value (..., terms) to its term's event; zero for a term that is no event."""
+    lower, upper = np.array([term.interval or (-np.inf, np.inf) for term in terms]).T
+    return np.abs(values - values.clip(lower, upper))

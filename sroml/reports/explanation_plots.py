@@ -1,0 +1,228 @@
+"""The panels of an explanation, and the heat map of many, drawn from plain tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sroml.core.errors import check_choice
+from sroml.core.labels import row_name
+from sroml.reports import style
+from sroml.reports.style import BLUE, GREEN, GREY, INK, LIGHT, ORANGE, RED, caption, legend, plain
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_VARIABLES = 12
+_COLOURS = {"anchor": INK, "prior": ORANGE, "explanation": BLUE, "from prior": BLUE, "from anchor": GREY}
+
+
+class Panel(NamedTuple):
+    """`draw` fills a grid of `count` axes, three to a row, each row `height` inches tall."""
+
+    draw: Callable[[list[Axes]], None]
+    count: int = 1
+    height: float = 2.8
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return math.ceil(self.count / 3), min(self.count, 3)
+
+
+def draw(panels: Mapping[str, Panel], name: str | None = None) -> Figure:
+    """All the panels one above the other, or the named one alone."""
+    if name is not None:
+        check_choice(name, "The panel", panels)
+    chosen = list(panels.values()) if name is None else [panels[name]]
+    heights = [panel.height * panel.shape[0] for panel in chosen]
+    figure = style.blank_figure(height=sum(heights))
+    parts = figure.subfigures(len(chosen), squeeze=False, height_ratios=heights)[:, 0]
+    for panel, part in zip(chosen, parts, strict=True):
+        panel.draw([style.tidy(part.add_subplot(*panel.shape, place + 1)) for place in range(panel.count)])
+    return figure
+
+
+def shift(table: pd.DataFrame) -> Panel:
+    shown = table.head(_MOST_VARIABLES).iloc[:, ::-1].rename(columns=lambda name: name.replace("_", " "))
+
+    def fill(grid: list[Axes]) -> None:
+        _bars(grid[0], shown)
+        grid[0].axhline(0, color=GREY, linewidth=0.8)
+        caption(grid[0], "Mean shift of each variable", y="standard deviations")
+
+    return Panel(fill)
+
+
+def regimes(table: pd.DataFrame) -> Panel:
+    def fill(grid: list[Axes]) -> None:
+        _bars(grid[0], table)
+        style.percent_ticks(grid[0].yaxis)
+        caption(grid[0], "Regime probabilities")
+
+    return Panel(fill)
+
+
+def _bars(axes: Axes, table: pd.DataFrame) -> None:
+    places, width = np.arange(len(table)), 0.8 / table.shape[1]
+    bars = {
+        name: axes.bar(places - 0.4 + (i + 0.5) * width, table[name], width, color=_COLOURS[name])
+        for i, name in enumerate(table)
+    }
+    labels = [plain(name, 20) for name in table.index]
+    crowded = len(labels) * max(map(len, labels)) > 80
+    axes.set_xticks(places, labels, **({"rotation": 30, "ha": "right"} if crowded else {}))
+    legend(axes, bars)
+
+
+def behaviour(
+    values: pd.DataFrame,
+    prior: pd.DataFrame,
+    anchor: pd.Series | None,
+    events: Sequence[tuple[str, tuple[float, float] | None]],
+) -> Panel:
+    def fill(grid: list[Axes]) -> None:
+        entries = {}
+        for axes, name in zip(grid, values, strict=True):
+            mark = math.nan if anchor is None else anchor[name]
+            entries |= _histograms(axes, {"prior": prior[name], "explanation": values[name]}, mark)
+            left, right = axes.get_xlim()
+            for low, high in (event for owner, event in events if owner == name and event):
+                if low < right and high > left:
+                    entries["event"] = axes.axvspan(
+                        max(low, left), min(high, right), color=GREEN, alpha=0.15, lw=0
+                    )
+            axes.set_xlim(left, right)
+            caption(axes, plain(name, 60 // min(len(grid), 3)))
+        legend(grid[min(2, len(grid) - 1)], entries)
+
+    return Panel(fill, values.shape[1], 2.4)
+
+
+def states(
+    generated: pd.DataFrame, prior: pd.DataFrame, history: pd.DataFrame | None, anchor: pd.Series
+) -> Panel:
+    names = generated.columns[:_MOST_VARIABLES]
+
+    def fill(grid: list[Axes]) -> None:
+        entries = {}
+        for axes, name in zip(grid, names, strict=True):
+            samples = {"history": history[name]} if history is not None and name in history else {}
+            entries |= _histograms(
+                axes, samples | {"prior": prior[name], "explanation": generated[name]}, anchor[name]
+            )
+            axes.locator_params(axis="x", nbins=4)
+            caption(axes, plain(name, 24))
+        legend(grid[min(2, len(grid) - 1)], entries)
+
+    return Panel(fill, len(names), 1.7 if len(names) > 3 else 2.2)
+
+
+def _histograms(axes: Axes, samples: Mapping[str, pd.Series], anchor: float) -> dict[str, Any]:
+    """Each is scaled to its own peak, so that a narrow one does not flatten the others."""
+    ends = [end for sample in samples.values() for end in sample.quantile([0.002, 0.998])]
+    edges = np.histogram_bin_edges(np.float32(ends), 40) if np.ptp(ends) > 1e-4 * np.abs(ends).max() else None
+    edges = np.linspace(-1, 1, 42) * (abs(ends[0]) / 100 or 1) + ends[0] if edges is None else edges
+    looks: dict[str, dict[str, Any]] = {
+        "history": {"fill": True, "color": LIGHT},
+        "prior": {"color": ORANGE, "linewidth": 1.3, "zorder": 3},
+        "explanation": {"fill": True, "color": BLUE, "alpha": 0.6},
+    }
+    entries: dict[str, Any] = {}
+    for name, sample in samples.items():
+        counts = np.histogram(sample, edges)[0]
+        entries[name] = axes.stairs(counts / max(counts.max(), 1), edges, **looks[name])
+    if not math.isnan(anchor):
+        entries["anchor"] = axes.axvline(anchor, color=INK, linestyle="--", linewidth=1.1)
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    return entries
+
+
+def analogues(found: pd.DataFrame, backdrop: pd.Series) -> Panel:
+    def fill(grid: list[Axes]) -> None:
+        axes = grid[0]
+        times = style.time_axis(axes, backdrop.index)
+        entries: dict[Any, Any] = {
+            backdrop.name: axes.plot(times, backdrop.to_numpy(), color=GREY, linewidth=1)[0]
+        }
+        for date, near in found.near.items():
+            at = times[backdrop.index.get_loc(date)]
+            look = {"color": BLUE, "linestyle": "-"} if near else {"color": RED, "linestyle": ":"}
+            entries["near" if near else "not near"] = axes.axvline(at, linewidth=1.3, **look)
+            place = {"xycoords": ("data", "axes fraction"), "xytext": (2, 0), "textcoords": "offset points"}
+            axes.annotate(
+                plain(date), (at, 1), rotation=90, va="top", fontsize=8, color=look["color"], **place
+            )
+        caption(axes, "Nearest episodes in history")
+        legend(axes, entries)
+
+    return Panel(fill, height=2.4)
+
+
+def traces(chains: np.ndarray, names: pd.Index) -> Panel:
+    def fill(grid: list[Axes]) -> None:
+        draws = np.arange(chains.shape[1])[:: max(1, chains.shape[1] // 400)]
+        for place, (axes, name) in enumerate(zip(grid, names, strict=True)):
+            axes.plot(draws, chains[:, draws, place].T, linewidth=0.5, alpha=0.7)
+            caption(axes, f"Chains of {plain(name, 16)}", x="draw")
+
+    return Panel(fill, len(names), 2.2)
+
+
+def heat_map(table: pd.DataFrame) -> Figure:
+    """One map for each pipeline, from the tidy table of many anchors."""
+    groups = list(table.groupby("pipeline", sort=False, dropna=False))
+    months = pd.Index(table.month.unique()).sort_values()
+    strength = table.from_prior.abs().groupby(table.variable, sort=False).mean()
+    variables = strength.nlargest(2 * _MOST_VARIABLES).index
+    limit = max(table.from_prior.abs().quantile(0.99), 1e-9)
+    events = bool(table.verdict.notna().any())
+    heights = [0.8 + 0.22 * len(variables), 1.2][: 1 + events]
+    figure = style.blank_figure(height=sum(heights) * len(groups) + 0.4)
+    grid = figure.subplots(
+        len(heights) * len(groups), sharex=True, squeeze=False, height_ratios=heights * len(groups)
+    )
+    for (pipeline, rows), (axes, *below) in zip(groups, grid.reshape(len(groups), -1), strict=True):
+        shifts = rows.pivot(index="variable", columns="month", values="from_prior").reindex(
+            variables, columns=months
+        )
+        image = axes.imshow(
+            shifts, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
+        )
+        figure.colorbar(image, ax=axes, pad=0.01).set_label("standard deviations", fontsize=9)
+        style.tidy(axes).grid(False)
+        axes.set_yticks(range(len(variables)), [plain(name, 20) for name in variables])
+        caption(axes, "Shift from the prior" + (f": {plain(pipeline)}" if pipeline != "" else ""))
+        facts = rows.drop_duplicates("month").set_index("month").reindex(months)
+        for place in np.flatnonzero(facts.verdict == "unreachable"):
+            axes.axvspan(place - 0.5, place + 0.5, facecolor="none", edgecolor=INK, hatch="////", linewidth=0)
+        for place in np.flatnonzero(facts.passed.eq(False)):
+            axes.axvspan(place - 0.5, place + 0.5, facecolor="white", alpha=0.7, linewidth=0)
+        for strip in below:
+            _probabilities(style.tidy(strip), facts)
+    ticks = np.arange(len(months))[:: math.ceil(len(months) / 9)]
+    grid[-1, 0].set_xticks(ticks, [plain(row_name(month), 12) for month in months[ticks]])
+    return figure
+
+
+def _probabilities(axes: Axes, facts: pd.DataFrame) -> None:
+    probability = facts.probability.where(facts.probability > 0).to_numpy(float)
+    entries: dict[str, Any] = {"probability": axes.plot(probability, ".-", color=BLUE, linewidth=0.8)[0]}
+    if np.isfinite(probability).any():
+        axes.set_yscale("log")
+    marks = {
+        "unreachable": (facts.verdict == "unreachable", "x", INK),
+        "gates failed": (facts.passed.eq(False), "v", RED),
+    }
+    for name, (chosen, marker, colour) in marks.items():
+        if len(places := np.flatnonzero(chosen)):
+            floor = np.full(len(places), 0.08)
+            entries[name] = axes.plot(
+                places, floor, marker, color=colour, ms=4, transform=axes.get_xaxis_transform()
+            )[0]
+    legend(axes, entries)
