@@ -11,6 +11,8 @@ from sroml.data.files.dates import looks_dated
 from sroml.data.files.table import Table, date_column, is_note, read_sheet
 
 _MISSING = (-99.99, -999)
+# Every table is in percent, but for those of firm counts, sizes and accounting ratios.
+_CHARACTERISTIC = re.compile(r"(?!.*return).*(firms|size|\bcap|average|sum|ratio|BE/ME)", re.IGNORECASE)
 
 
 def read_french(path: Any, table: str | int = 0, **options: Any) -> pd.DataFrame:
@@ -31,7 +33,7 @@ def read_french(path: Any, table: str | int = 0, **options: Any) -> pd.DataFrame
     chosen = tables[position]
     values = chosen.numbers(chosen.numeric_columns())
     values = values.mask(values.isin(_MISSING))
-    if re.search("return|factor", titles[position], re.IGNORECASE):
+    if not _CHARACTERISTIC.match(titles[position]):
         values /= 100
     if period := _period(chosen):
         values.index = values.index.to_period(period).rename({"M": "month", "Y": "year"}[period])
@@ -62,8 +64,8 @@ def _split(sheet: Sheet, options: Options) -> tuple[list[str], list[Table]]:
         tables[-1].lines.append(line)
     if not tables:
         raise InputError(f"{sheet.source} has no table. Download the library's CSV form.")
-    if not re.search(r"(return|factor).*[^.]$|returns$|firms|size|cap|average|sum", titles[0], re.IGNORECASE):
-        titles[0] = f"{ {'M': 'Monthly ', 'Y': 'Annual '}.get(_period(tables[0]), '') }Factors"  # it has none
+    if not titles[0] or titles[0].endswith("."):  # a file of factors has only its introduction there
+        titles[0] = "Monthly Factors" if _period(tables[0]) == "M" else "Factors"
     return titles, tables
 
 

@@ -1,5 +1,6 @@
 """Price files, and the returns that they imply."""
 
+import dataclasses
 import glob
 import os
 import re
@@ -100,27 +101,24 @@ def _named_files(files: Any) -> list[tuple[Any, Any]]:
 def _prices(table: Table, column: str | Sequence[str] | None) -> pd.DataFrame:
     if not (column is None or isinstance(column, str)):
         return table.in_order(table.numbers([table.find(name, "column") for name in column]))
-    places, names = price_columns(table, column, _SUFFIX.sub("", table.source))
-    prices = table.numbers(places, names)
-    if len(places) == 1 and (tickers := _tickers(table)) is not None:
-        long = prices.set_axis(pd.MultiIndex.from_arrays([prices.index, tickers]))
-        return table.in_order(long).iloc[:, 0].unstack()[tickers.unique()]
+    headings = {key(table.names[place]): place for place in table.columns}
+    labels = next((headings[name] for name in _ASSET_COLUMNS if name in headings), None)
+    table = dataclasses.replace(table, label_column=labels)
+    prices = table.numbers(*price_columns(table, column, _SUFFIX.sub("", table.source)))
+    if labels is not None:
+        return _widened(table, prices, pd.Index(table.cells[:, labels], dtype=str))
     check_not_one_asset(prices, table.source)
     return table.in_order(prices)
 
 
-def _tickers(table: Table) -> pd.Index | None:
-    """The asset of each row, if a column says."""
-    places = {key(table.names[place]): place for place in table.columns}
-    name = next((name for name in _ASSET_COLUMNS if name in places), None)
-    if name is None:
-        return None
-    tickers = pd.Index(table.cells[:, places[name]], dtype=str)
+def _widened(table: Table, prices: pd.DataFrame, tickers: pd.Index) -> pd.DataFrame:
+    """From a row for each date and ticker to a column for each ticker."""
     if "" in tickers:
         raise InputError(
-            f"{table.source} has no {name} on line {table.lines[(tickers == '').argmax()]}. Add it."
+            f"{table.source} names no asset on line {table.lines[(tickers == '').argmax()]}. Add it."
         )
-    return tickers
+    long = prices.set_axis(pd.MultiIndex.from_arrays([prices.index, tickers]))
+    return table.in_order(long).iloc[:, 0].unstack()[tickers.unique()]
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -91,8 +91,12 @@ def _read_text(path: Any, source: str, encoding: str) -> Sheet:
         encoding_errors="replace",
     )["line"].tolist()
     separator = _separator(lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+    rows = {  # line by line, so that a stray quote cannot swallow the rows after it
+        number: [
+            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        ]
+        for number, line in enumerate(lines, 1)
+    }
     return Sheet(source, None, {line: row for line, row in rows.items() if any(row)}, separator)
 
 

@@ -23,7 +23,14 @@ _FORMATS = (
     "%Y %m %d", "%d %m %Y", "%m %d %Y", "%d M%m %Y", "M%m %d %Y", "%Y M%m %d", "%Y %m", "%Y M%m", "M%m %Y",
     "%m %Y", "%d %m %y", "%m %d %y", "%d M%m %y", "M%m %d %y", "%y %m %d", "M%m %y",
 )  # fmt: skip
+_FORMATTED = re.compile(r"(\d{6}|\d{8}|(?:\d{3}|\d\d\W\d{3})\W\d{3})(?:[.,]0+)?")
 _SERIAL = r"[1-6]\d{4}"  # a spreadsheet's count of days, from 1927 to 2091
+
+
+def unformatted(cell: str) -> str:
+    """A yyyymm or yyyymmdd without the decimals or groups that a spreadsheet gives to any number."""
+    found = _FORMATTED.fullmatch(cell)
+    return re.sub(r"\D", "", found[1]) if found else cell
 
 
 def looks_dated(cell: str) -> bool:
@@ -58,7 +65,7 @@ def read_dates(cells: pd.Series, source: str, options: Options) -> pd.DatetimeIn
 
 def _parts(cell: str) -> str:
     """The day, month and year, in the order written, between single spaces. A month's name becomes M1."""
-    cell = _WEEKDAY.sub("", _CLOCK.sub("", cell))
+    cell = unformatted(_WEEKDAY.sub("", _CLOCK.sub("", cell)))
     if compact := _COMPACT.fullmatch(cell):
         return " ".join(filter(None, compact.groups()))
     words = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b| de\b|[年月日]", " ", cell))

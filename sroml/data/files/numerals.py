@@ -70,4 +70,5 @@ def read_numbers(
 
 def _bare(cells: np.ndarray) -> pd.Series:
     text = pd.Series(cells.ravel(), dtype=str).str.replace("−", "-")
+    text = text.str.replace(r"^\((.*[0-9].*)\)$", r"-\1", regex=True)  # as accountants write negatives
     return text.str.replace(f"^(-?){_CURRENCY}[{_SPACES}]?|[{_SPACES}]?{_CURRENCY}$", r"\1", regex=True)

@@ -19,7 +19,9 @@ _CLOSE = {
     *"close closelast closeprice closingprice pxlast schluss schlusskurs zamkniecie cloture cierre".split(),
     *"chiusura fechamento slot slotkoers 收盘 收盘价 終値".split(),
 }
-_PRICE = set("price last lastprice nav kurs preis zuletzt letzter dernier ultimo prix precio laatste".split())
+_PRICE = set(
+    "price value last lastprice nav kurs preis zuletzt letzter dernier ultimo prix precio laatste".split()
+)
 _OTHER = {
     *"open high low volume vol bid ask change chg dividends stocksplits capitalgains openint vwap".split(),
     *"adjopen adjhigh adjlow adjvolume pxopen pxhigh pxlow pxvolume".split(),
@@ -34,10 +36,12 @@ _UNIT = re.compile(r"[(\[].*[)\]]|USD|EUR|GBP|CHF|JPY|\W+")
 def price_columns(table: Table, column: str | None, name: str) -> tuple[list[int], list[str]]:
     """The price column of each asset, and the assets. A lone asset that the file leaves unnamed is `name`."""
     assets = _two_names(table)
-    if assets is None and (column is not None or _is_one_asset(table)):
+    if assets is None and _is_one_asset(table):
         assets = {name: {place: table.names[place] for place in table.columns}}
     if assets is None:
-        places = table.numeric_columns()
+        places = table.numeric_columns() if column is None else [table.find(column, "column")]
+        if table.label_column is not None and len(places) > 1:
+            raise _unclear(table.source, [table.names[place] for place in places])
         return places, [table.names[place] for place in places]
     return [_best(fields, column, table.source) for fields in assets.values()], list(assets)
 
@@ -60,12 +64,12 @@ def _field(name: str) -> str:
 
 
 def _is_one_asset(table: Table) -> bool:
-    """LOW and OPEN are tickers too, so it takes a name for the price, or mostly names of fields."""
+    """LOW, OPEN and NAV are tickers too, so it takes a name that no ticker has, or mostly names of fields."""
     fields = [_field(table.names[place]) for place in table.columns]
-    others = [field for field in fields if field in _OTHER]
-    return (
-        bool(set(fields) & (_FIELDS - _OTHER)) or len(others) >= max(2, len(fields) / 2) or "volume" in others
-    )
+    known = [field for field in fields if field in _FIELDS]
+    if set(known) & {*_ADJUSTED, *_CLOSE, "price", "volume"}:
+        return True
+    return len(known) > len(fields) / 2 and (len(known) > 1 or known[0] in _PRICE)
 
 
 def _two_names(table: Table) -> dict[str, dict[int, str]] | None:

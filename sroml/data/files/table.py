@@ -12,7 +12,7 @@ import pandas as pd
 from sroml.core.errors import InputError, listing, warn
 from sroml.core.labels import row_name
 from sroml.data.files.cells import Options, Sheet, key, read_sheets
-from sroml.data.files.dates import looks_dated, read_dates
+from sroml.data.files.dates import looks_dated, read_dates, unformatted
 from sroml.data.files.numerals import is_missing, is_number, read_numbers
 
 _DATE_NAMES = {"date", "datum", "data", "fecha", "datetime", "observationdate", "tradedate", "yyyymm", "日期"}
@@ -28,6 +28,7 @@ class Table:
     date_column: int
     header: int  # its line
     lines: list[int]
+    label_column: int | None = None  # in a long table, the one that names each row's asset
 
     @property
     def source(self) -> str:
@@ -56,14 +57,18 @@ class Table:
 
     @cached_property
     def columns(self) -> list[int]:
-        """All but the dates, empty columns with no name, and unnamed row numbers."""
-        columns = [place for place in range(len(self.names)) if place != self.date_column]
+        """All but the dates, the labels, empty columns with no name, and unnamed row numbers."""
+        columns = [
+            place for place in range(len(self.names)) if place not in (self.date_column, self.label_column)
+        ]
         for place in [place for place in columns if not self.names[place]]:
             if any(cells := self.cells[:, place]) and not all(map(str.isdigit, cells)):
                 raise InputError(
                     f"{self.source} has no name for column {place + 1} on line {self.header}. Add one."
                 )
             columns.remove(place)
+        if not columns:
+            raise InputError(f"{self.source} has dates, but no column of values.")
         return columns
 
     def other_headings(self) -> list[list[str]]:
@@ -168,7 +173,7 @@ def date_column(sheet: Sheet, options: Options) -> int:
         if garbled or not sheet.rows:
             remedy = "Pass encoding=, such as 'utf-16'." if garbled else "It is empty."
         where = "" if options.date is None else f" under date={options.date!r}"
-        raise InputError(f"{sheet.source} has no rows with dates{where}. {remedy}")
+        raise InputError(f"{sheet.source} has no rows of dates{where} and values. {remedy}")
     return columns[0]
 
 
@@ -196,14 +201,18 @@ def _dated_columns(sheet: Sheet, options: Options) -> list[int]:
 
 
 def _mostly_dates(rows: list[list[str]], column: int, options: Options, *, named: bool) -> bool:
-    hits = sum(_is_date(_cell(row, column), options, years=named or column == 0) for row in rows)
+    numbers = named or column == 0
+    hits = sum(len(row) > 1 and _is_date(_cell(row, column), options, numbers=numbers) for row in rows)
     return hits > 0 and hits >= len(rows) / (10 if named else 2)
 
 
-def _is_date(cell: str, options: Options, *, years: bool = True) -> bool:
+def _is_date(cell: str, options: Options, *, numbers: bool = True) -> bool:
+    """With `numbers`, a year, a count of days and a formatted yyyymm pass too."""
     if options.date_format is not None:
         return pd.notna(pd.to_datetime(cell, format=options.date_format, errors="coerce"))
-    return looks_dated(cell) or (years and bool(re.fullmatch(r"\d{4,5}", cell)))
+    if not numbers:
+        return looks_dated(cell)
+    return looks_dated(unformatted(cell)) or bool(re.fullmatch(r"\d{4,5}", cell))
 
 
 def _starts_data(row: list[str], column: int, options: Options) -> bool:
