@@ -120,7 +120,7 @@ class Panel(Declaration):
         return ranks[list(self.characteristics or ())]
 
     def before(self, month: Any) -> Self:
-        """Every month before this one, those that a slice left out too. Their targets are all known by then."""
+        """Every month before this one, even those that a slice left out: all with targets known by then."""
         if not (place := self.locate(month)):
             raise InputError(f"The panel has no month before {month}.")
         return self._part(0, place)

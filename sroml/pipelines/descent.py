@@ -24,7 +24,7 @@ def descend(
     least_epochs: int = 1,
     clip: float | None = None,
 ) -> tuple[float, ...]:
-    """Take an AdamW step on each loss that `epoch` yields, and leave `module` as it was when it validated best.
+    """Take an AdamW step on each loss that `epoch` yields, and leave `module` at its best epoch.
 
     Returns the validation loss after each epoch.
     """

@@ -1,4 +1,4 @@
-"""Boosted trees with the firms frozen: a split on c is already decided, and one on c·mⱼ depends on mⱼ alone."""
+"""Boosted trees with the firms frozen: a split on c is decided, and one on c·mⱼ depends on mⱼ alone."""
 
 from typing import Any
 

@@ -77,7 +77,8 @@ class PipelinePolicy(Policy):
         return FirmPolicy(**fields, firm=firm, moving=moving, macro_state=actual)
 
     def __repr__(self) -> str:
-        return f"Policy of {self.model!r} at {self.state.name}: {listing(self.variables, 9)} to {len(self.labels)} firms"
+        mapping = f"{listing(self.variables, 9)} to {len(self.labels)} firms"
+        return f"Policy of {self.model!r} at {self.state.name}: {mapping}"
 
     def _forecasts(self, states: Tensor) -> Tensor:
         return self._forecaster(self._standardised(states))

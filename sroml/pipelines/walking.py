@@ -41,7 +41,7 @@ class _PipelineRule(Rule):
             month = situation.date - 1
             universe = Universe.of(self.panel, self.pipeline.risk, self.panel.locate(month))
             layer = layer_for(self.pipeline.problem, universe, situation.holdings)
-            yield Choice(layer(self._forecasts.loc[month, universe.assets]))
+            yield Choice(layer(self._forecasts.loc[month].reindex(universe.assets).to_numpy()))
 
     @cached_property
     def _forecasts(self) -> pd.DataFrame:
