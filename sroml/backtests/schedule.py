@@ -64,7 +64,7 @@ def periods_per_year(index: pd.Index) -> float | None:
     rows_by_day = dates.normalize().value_counts().sort_index()
     gaps = np.diff(rows_by_day.index) / np.timedelta64(1, "D")
     if len(gaps) == 0 or np.quantile(gaps, 0.5, method="lower") == 1:
-        weekdays = rows_by_day.index.dayofweek.value_counts()
+        weekdays = rows_by_day.index.day_of_week.value_counts()
         open_days = (weekdays > weekdays.max() / 4).sum()  # a rare Saturday session does not count
         return float({6: 313, 7: 365}.get(open_days, _TRADING_DAYS) * rows_by_day.median())
     estimate = 365.25 / (np.median(gaps) if np.median(gaps) >= 7 else gaps.mean())

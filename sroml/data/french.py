@@ -8,7 +8,7 @@ import pandas as pd
 from sroml.core.errors import InputError
 from sroml.data.files.cells import Options, Sheet, key
 from sroml.data.files.dates import looks_dated
-from sroml.data.files.table import Table, date_column, is_note, read_sheet
+from sroml.data.files.table import Table, date_column, read_sheet
 
 _MISSING = (-99.99, -999)
 # Every table is in percent, but for those of firm counts, sizes and accounting ratios.
@@ -49,7 +49,7 @@ def _split(sheet: Sheet, options: Options) -> tuple[list[str], list[Table]]:
     tables: list[Table] = []
     words: list[int] = []
     for line, row in sheet.rows.items():
-        if not _is_data(row, column, started=bool(tables)):
+        if not _is_data(row, column):
             words.append(line)
             continue
         if words:
@@ -69,12 +69,11 @@ def _split(sheet: Sheet, options: Options) -> tuple[list[str], list[Table]]:
     return titles, tables
 
 
-def _is_data(row: list[str], column: int, *, started: bool) -> bool:
-    """Once the tables have started, a row with numbers is data even if its date is wrong."""
+def _is_data(row: list[str], column: int) -> bool:
+    """A row with decimals is data even if its date is wrong, so that the fault is reported."""
     cell = "".join(row[column : column + 1])
-    if len(row) > 1 and (cell.isdigit() or looks_dated(cell)):
-        return True
-    return started and not is_note(row, column) and any(re.search(r"\d[.,]\d", other) for other in row)
+    dated = len(row) > 1 and (cell.isdigit() or looks_dated(cell))
+    return dated or any(re.fullmatch(r"-?\d+[.,]\d+(e.*)?", other) for other in row)
 
 
 def _title(sheet: Sheet, lines: list[int]) -> str:

@@ -140,9 +140,9 @@ def read_table(path: Any, options: Options, usual_sheet: str | None = None) -> T
     first = next(place for place, line in enumerate(lines) if _starts_data(sheet.rows[line], column, options))
     header = _header(sheet, lines[:first], column, options)
     body = [line for line in lines if line > header]
-    while is_note(sheet.rows[body[0]], column) and body[0] < lines[first]:
+    while _is_note(sheet.rows[body[0]], column) and body[0] < lines[first]:
         del body[0]
-    while is_note(sheet.rows[body[-1]], column) and body[-1] > lines[first]:
+    while _is_note(sheet.rows[body[-1]], column) and body[-1] > lines[first]:
         del body[-1]
     return Table(sheet, options, column, header, body)
 
@@ -177,7 +177,7 @@ def date_column(sheet: Sheet, options: Options) -> int:
     return columns[0]
 
 
-def is_note(row: list[str], column: int) -> bool:
+def _is_note(row: list[str], column: int) -> bool:
     """Whether a row is words about the table, with no date and no number to lose."""
     return not _cell(row, column)[:1].isdigit() and not (
         looks_dated(_cell(row, column)) or is_number(np.array(row, dtype=object)).any()

@@ -1,0 +1,85 @@
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+
+import sroml as sr
+
+
+@pytest.mark.parametrize("scale", [1, 1e-4])
+@pytest.mark.parametrize("cap", [1, 0.4])
+def test_minimum_variance_matches_cvxpy(returns, scale, cap):
+    rule = sr.MinimumVariance(sr.Simplex(upper=cap), window=30)
+    weights = rule.backtest(returns * scale, start=returns.index[-1]).decisions.iloc[0]
+    w = cp.Variable(4)
+    variance = cp.quad_form(w, 1e4 * returns.iloc[-31:-1].cov().to_numpy())
+    cp.Problem(cp.Minimize(variance), [cp.sum(w) == 1, w >= 0, w <= cap]).solve(solver=cp.CLARABEL)
+    np.testing.assert_allclose(weights, w.value, atol=1e-5)
+
+
+def test_minimum_variance_waits_for_a_new_assets_history(changing):
+    changing["C"] /= 10
+    limits = sr.Simplex(upper={"A": 1, "B": 1, "C": 0.5, "D": 1})
+    weights = (
+        sr.MinimumVariance(limits, window=20).backtest(changing, start=changing.index[40]).decisions["C"]
+    )
+    assert (weights.iloc[:15] == 0).all()
+    np.testing.assert_allclose(weights.iloc[15:], 0.5)
+
+
+def test_minimum_variance_keeps_to_a_turnover_limit(returns):
+    rule = sr.MinimumVariance(sr.Simplex() & sr.Turnover(0.1))
+    result = rule.backtest(returns, start=returns.index[-3], holdings={"D": 1})
+    np.testing.assert_allclose(result.turnover, 0.1, atol=1e-6)
+
+
+def test_minimum_variance_on_degenerate_data(returns):
+    def last(table):
+        return sr.MinimumVariance().backtest(table, start=table.index[-1]).decisions.iloc[0]
+
+    assert last(returns["A"]).tolist() == [1]
+    assert last(returns.assign(cash=0.0))["cash"] == pytest.approx(1, abs=1e-5)
+    assert last(returns.assign(E=returns["A"]))[["A", "E"]].sum() == pytest.approx(
+        last(returns)["A"], abs=1e-5
+    )
+    assert last(returns.head(3).astype("float32")).sum() == pytest.approx(1)
+
+
+def test_a_loss_scores_a_baseline_and_sets_its_costs(returns):
+    loss = sr.QuadraticUtility(10) + sr.TransactionCost(0.01)
+    result = sr.EqualWeight(loss=loss).backtest(returns, start="2024-03")
+    gross = returns.loc["2024-03":].mean(axis=1)
+    np.testing.assert_allclose(result.returns, gross - 0.01 * result.turnover)
+    np.testing.assert_allclose(result.losses, 5 * gross**2 - result.returns)
+
+
+def test_a_strategy_orders_against_demand():
+    demand = pd.DataFrame({"fish": [10, 14, 9]})
+    weather = pd.DataFrame({"sun": [0, 1, 0]})
+    rule = sr.Strategy(
+        lambda history, covariates: history.iloc[-1] + covariates["sun"].iloc[-1],
+        loss=sr.Newsvendor(underage=7, overage=2),
+    )
+    assert rule.backtest(demand, start=1, covariates=weather).losses.tolist() == [7 * 3, 2 * 5]
+    with pytest.raises(sr.InputError, match="portfolios only"):
+        rule.backtest(demand, start=1, covariates=weather, costs=0.01)
+
+
+def test_a_portfolio_can_be_scored_by_ones_own_loss(returns):
+    rule = sr.Strategy(lambda history: {"A": 1}, loss=lambda w, y: (y @ w) ** 2, portfolio=True)
+    result = rule.backtest(returns, start="2024-03")
+    np.testing.assert_allclose(result.losses, result.returns**2)
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda: sr.MinimumVariance(window=1),
+        lambda: sr.MinimumVariance(60),
+        lambda: sr.Strategy([0.5, 0.5]),
+        lambda: sr.Strategy(len, portfolio=False),
+    ],
+)
+def test_bad_declarations(declare):
+    with pytest.raises(sr.InputError):
+        declare()
