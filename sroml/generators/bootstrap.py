@@ -1,12 +1,12 @@
 """Filtered historical simulation."""
 
-import weakref
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from sroml.core.errors import check_choice, check_kind, check_number
 from sroml.core.seeds import numpy_stream
@@ -18,7 +18,7 @@ from sroml.generators.volatility import Filter, ewma, garch, surprises
 
 
 class FilteredBootstrap(FittedModel):
-    """Past rows, each cleared of the volatility of its day and scaled to the volatility forecast for the next.
+    """Past rows, each cleared of its own volatility and scaled to the volatility forecast for the next row.
 
     It keeps the data's own tails and joint crashes. A draw is `mean + volatility * (drift + factor @ shock)`,
     where the shock is a past row, whitened. The parameters "drift" and "factor" are thus in units of each
@@ -89,8 +89,8 @@ class FilteredBootstrap(FittedModel):
         return Law(location, scale, parameters["factor"])
 
     @cached_property
-    def _known_shocks(self) -> weakref.WeakKeyDictionary[Latent, Latent]:
-        return weakref.WeakKeyDictionary()
+    def _known_shocks(self) -> WeakIdKeyDictionary:
+        return WeakIdKeyDictionary()
 
     def _shocks(self, latent: Latent) -> Latent:
         """A solve asks many times for the same draws, so the answer is kept while they live."""

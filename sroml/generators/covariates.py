@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from sroml.core.declaration import Declaration
@@ -124,7 +123,7 @@ class Covariates(Declaration):
             if cell not in known:
                 raise InputError(
                     f"The covariate {name!r} is {cell!r} at {row_name(index[row])}, but the model knows only "
-                    f"{listing(known, 12)}. Use one of those, or declare it in a pandas Categorical and refit."
+                    f"{listing(known, 12)}. Use one, or declare it in a pandas Categorical and refit."
                 )
         return np.array([known[cell] for cell in cells])
 

@@ -15,20 +15,21 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, check_count, listing, warn
-from sroml.core.labels import as_history, check_labels
+from sroml.core.labels import as_history, check_labels, has_return_size
 from sroml.decisions.outcomes import AffineOutcomes, Latent, Outcomes
 from sroml.generators.covariates import Covariates, as_covariates, rows_at
 from sroml.generators.history import as_ordered, following_labels, last_rows
+from sroml.generators.latent import latent_draws
 from sroml.generators.model import GenerativeModel, accumulate, as_device
 from sroml.generators.regression import gain, regress
-from sroml.generators.screen import Screen, judge, rows_to_screen
+from sroml.generators.screen import Screen, draws_to_screen, judge, rows_to_screen
 
 MOST_OUTCOMES = 5_000
 Tensors = dict[str, Tensor]
 
 
 def look_like_returns(values: np.ndarray) -> bool:
-    return bool(-1 <= values.min() < 0 and np.abs(values).mean(0).max() < 0.5)
+    return bool(-1 <= values.min() < 0) and has_return_size(values)
 
 
 class Law(NamedTuple):
@@ -65,7 +66,8 @@ class FittedModel(GenerativeModel):
             self._set(nonnegative=tuple(self.nonnegative))
         elif not isinstance(self.nonnegative, bool | None):
             raise InputError(
-                f"{self._name}'s nonnegative must be True, False or a list of outcomes, not {self.nonnegative!r}."
+                f"{self._name}'s nonnegative must be True, False or a list of outcomes, "
+                f"not {self.nonnegative!r}."
             )
 
     def __repr__(self) -> str:
@@ -166,7 +168,7 @@ class FittedModel(GenerativeModel):
         check_count(table.shape[1], "The number of outcomes", most=MOST_OUTCOMES)
         if len(table) < self._least_training:
             raise InputError(
-                f"{self._name} needs at least {self._least_training} rows of history to fit, not {len(table)}."
+                f"{self._name} needs at least {self._least_training} rows of history, not {len(table)}."
             )
         return table
 
@@ -203,7 +205,7 @@ class FittedModel(GenerativeModel):
 
     @cached_property
     def _label_order(self) -> np.ndarray:
-        """Positions by sorted label. Noise is dealt out in this order, so the columns' own does not matter."""
+        """Positions by sorted label. Noise is dealt out in this order, so columns can be shuffled."""
         return np.argsort([str(label) for label in self.outcomes], kind="stable")
 
     def _standardised(self, outcomes: np.ndarray) -> np.ndarray:
@@ -233,10 +235,20 @@ class FittedModel(GenerativeModel):
                 raise InputError(f"{self._name} was fitted with covariates; pass covariates= to screen it.")
             matched = rows_at(covariates, table.index, self.covariate_names)
             features = self.covariates.features(matched.iloc[rows - len(values)])
-        states = [self._state(self._standardised(values[max(row - self._memory, 0) : row])) for row in rows]
-        x = torch.tensor(np.hstack([np.array(states), features]), device=self._device)
-        observed = pd.DataFrame(values[rows], columns=self.labels)
-        return judge(self, x, observed, training.to_numpy(), held_out, seed)
+        standardised = self._standardised(values)
+        states = np.array([self._state(standardised[max(row - self._memory, 0) : row]) for row in rows])
+        draws = self._draws_in(states, features, draws_to_screen(len(rows), values.shape[1], held_out), seed)
+        return judge(
+            draws, pd.DataFrame(values[rows], columns=self.labels), training.to_numpy(), held_out, seed
+        )
+
+    def _draws_in(self, states: np.ndarray, features: np.ndarray, count: int, seed: int) -> np.ndarray:
+        """(rows, count, n): independent draws for each row of states and features."""
+        z = latent_draws(count * len(states), self.latent_dim, seed, purpose="screen", independent=True)
+        shocks = self._shocks(Latent(z.to(self._device))).values.view(count, 1, len(states), -1)
+        state, given = (shocks.new_tensor(values[None]) for values in (states, features))
+        draws = next(self._roll(self._split(self.theta[None]), state, (given,), (shocks,)))
+        return draws[:, 0].transpose(0, 1).cpu().numpy()
 
     def _screened(self, covariates: Any, which: str = "") -> Self:
         screen = self.screen(covariates=covariates)
@@ -271,7 +283,7 @@ class FittedModel(GenerativeModel):
         If the covariates end before the horizon does, their last row is held.
         """
         history = self._history(context)
-        x = self._state(self._standardised(last_rows(history, self._memory, "The history")))
+        x = self._state_after(history)
         if self._takes(covariates):
             assert self.covariates is not None
             features = self.covariates.features(
@@ -283,12 +295,11 @@ class FittedModel(GenerativeModel):
     def condition_on(
         self, history: Any, states: Tensor, fixed: Mapping[Any, Any] | None = None, horizon: int = 1
     ) -> Tensor:
-        recent = last_rows(self._history(history), self._memory, "The history")
+        state = self._state_after(self._history(history))
         if self.covariates is None:
             return super().condition_on(history, states)
         features = self.covariates.features_of_states(states.to(self._device, torch.float64), fixed or {})
-        state = features.new_tensor(self._state(self._standardised(recent)))
-        return torch.cat([state.expand(len(states), -1), *[features] * horizon], 1)
+        return torch.cat([features.new_tensor(state).expand(len(states), -1), *[features] * horizon], 1)
 
     def generate(
         self, theta: Tensor, latent: Latent, x: Tensor | None, horizon: int = 1, compound: bool = True
@@ -300,7 +311,10 @@ class FittedModel(GenerativeModel):
             loading = law.factor if law.scale is None else law.scale.mT * law.factor
             return AffineOutcomes(law.location.squeeze(1), loading, shocks)
         rows = self._roll(parameters, state, features, shocks.values.chunk(horizon, 1))
-        return Outcomes(accumulate(rows, compound))
+        return Outcomes(accumulate(rows, compound and horizon > 1))
+
+    def _state_after(self, history: pd.DataFrame) -> np.ndarray:
+        return self._state(self._standardised(last_rows(history, self._memory, self._least_history)))
 
     def _unpack(self, x: Tensor, horizon: int) -> tuple[Tensor, tuple[Tensor, ...]]:
         width = self.covariates.width if self.covariates else 0
@@ -342,7 +356,7 @@ class FittedModel(GenerativeModel):
             rows = self.covariates.rows_after(covariates, history.index, steps)
             if len(rows) < steps:
                 raise InputError(
-                    f"The covariates have {len(rows)} rows after the history, and {steps} steps need one each. "
+                    f"The covariates have {len(rows)} rows after the history, too few for {steps} steps. "
                     "Add rows, or pass one dict to hold throughout."
                 )
             return rows.index

@@ -38,6 +38,13 @@ def _rmsprop(network: ndarray, squares: ndarray, gradient: ndarray, rate: float)
 
 
 @inner
+def _gather(rows: ndarray, series: ndarray, starts: ndarray) -> None:
+    for lane, start in enumerate(starts):
+        for column in range(rows.shape[1]):
+            rows[lane, column] = series[start, column]
+
+
+@inner
 def _read(weights: ndarray, rows: ndarray, tape: ndarray) -> None:
     for lane in range(tape.shape[2]):
         for unit in range(tape.shape[3]):
@@ -91,15 +98,13 @@ def train_batches(
         first, lanes = ends[batch], ends[batch + 1] - ends[batch]
         rows, z = np.empty((window + 2, lanes, width), real), noise[first : first + lanes]
         past, observed, fake = rows[:window], rows[window], rows[window + 1]
-        for step in range(window + 2):
+        for step in range(window + 2):  # the fake row takes its ones from here
             source = inputs[step:] if step < window else targets[window:]
-            for lane in range(lanes):
-                start = starts[first + lane]
-                for column in range(width):
-                    rows[step, lane, column] = source[start, column]
+            _gather(rows[step], source, starts[first : first + lanes])
         tapes = np.empty((2 * window + 5, 7, lanes, hidden), real)
         tape, critic_tape, gradient, more = tapes[: window + 1], tapes[window + 1 : -2], tapes[-2], tapes[-1]
 
+        # Generate a row after each window.
         _read(weights, past, tape)
         multiply(fake[:, :outcomes], tape[window, HIDDEN], head[:hidden], False)
         multiply(fake[:, :outcomes], z, head[hidden:], True)
@@ -107,7 +112,7 @@ def train_batches(
             for column in range(outcomes):
                 fake[lane, column] = max(fake[lane, column], 0)
 
-        # The observed and the generated row follow the same window, so the critic reads it once for both.
+        # Update the critic. Both rows follow the same window, so it reads that once.
         back = _transposed(critic[0])
         _read(critic[0], past, critic_tape)
         _criticise(critic, d_critic, back, observed, 1.0, critic_tape, gradient)
@@ -120,6 +125,7 @@ def train_batches(
             step_backward(back, past[step], critic_tape[step], gradient, d_critic[0])
         _rmsprop(networks[1], squares[1], gradients[1], critic_rate)
 
+        # Update the generator against the new critic.
         back, d_fake = _transposed(critic[0]), observed[:, :outcomes]
         _read(critic[0], past, critic_tape)
         _criticise(critic, d_critic, back, fake, 1.0, critic_tape, gradient)

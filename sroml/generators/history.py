@@ -23,13 +23,15 @@ def as_ordered(history: Any, name: str, labels: pd.Index | None) -> pd.DataFrame
     return as_history(history, name, labels, gaps=True)
 
 
-def last_rows(history: pd.DataFrame, count: int, name: str) -> np.ndarray:
-    """The values of the last `count` rows, or of as many as there are. They must be finite."""
-    first = max(len(history) - count, 0)
-    values = history.to_numpy()[first:]
-    if not np.isfinite(values).all():
-        check_finite(history.iloc[first:], name)
-    return values
+def last_rows(history: pd.DataFrame, most: int, least: int) -> np.ndarray:
+    """Up to `most` last rows, all finite. Rows from before some outcome's first value are left out."""
+    table = history.to_numpy()
+    first = max(len(table) - most, 0)
+    if not np.isfinite(table[first:]).all():
+        listed = int((~np.isnan(table)).argmax(0).max())
+        first = max(first, min(listed, len(table) - least))
+        check_finite(history.iloc[first:], "The history")
+    return table[first:]
 
 
 def following_labels(index: pd.Index, count: int) -> pd.Index:
@@ -39,14 +41,12 @@ def following_labels(index: pd.Index, count: int) -> pd.Index:
     if not is_dated(index):
         first = index[-1] + 1 if pd.api.types.is_integer_dtype(index) else len(index)
         return pd.RangeIndex(first, first + count, name=index.name)
-    step = index.freq or (pd.infer_freq(index) if len(index) > 2 else None) or _usual_step(index)
-    return pd.date_range(index[-1], periods=count + 2, freq=step, name=index.name).drop(
-        index[-1], errors="ignore"
-    )[:count]
+    step = index.freq or pd.DatetimeIndex(index, freq="infer").freq or _usual_step(index)
+    return pd.date_range(index[-1], periods=count + 1, freq=step, name=index.name)[1:]
 
 
 def _usual_step(dates: pd.DatetimeIndex) -> Any:
     gap = dates.diff().median() if len(dates) > 1 else pd.Timedelta(days=1)
-    if gap == pd.Timedelta(days=1) and (dates.dayofweek < 5).all():
+    if gap == pd.Timedelta(days=1) and (dates.day_of_week < 5).all():
         return "B"
     return pd.DateOffset(months=round(gap.days / 30.4)) if gap.days >= 28 else gap

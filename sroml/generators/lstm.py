@@ -60,7 +60,7 @@ class _Window(NamedTuple):
 class LSTMGenerator(FittedModel):
     """An LSTM reads the last `window` rows, and a linear head maps its state and the noise to the next.
 
-    The parameters have the names and shapes of `torch.nn.LSTM` and `torch.nn.Linear`, on standardised rows.
+    Parameters have the names and shapes of `torch.nn.LSTMCell` and `torch.nn.Linear`, on standardised rows.
     """
 
     window: int = 10

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind
-from sroml.core.labels import as_array, as_history, as_table, check_unique
+from sroml.core.labels import as_array, as_history, as_table, check_unique, has_return_size, is_dated
 from sroml.core.progress import progress_bar
 from sroml.decisions.outcomes import Latent, Outcomes
 from sroml.generators.history import following_labels
@@ -129,7 +129,7 @@ class GenerativeModel(Declaration):
         """
         parameters = self._split(theta)
         steps = (self._run(parameters, z, x, len(theta)) for z in latent.values.split(self.latent_dim, 1))
-        return Outcomes(accumulate(steps, compound))
+        return Outcomes(accumulate(steps, compound and horizon > 1))
 
     def sample(
         self,
@@ -139,15 +139,17 @@ class GenerativeModel(Declaration):
         *,
         covariates: Any = None,
         horizon: int = 1,
-        compound: bool = True,
+        compound: bool | None = None,
     ) -> pd.DataFrame:
         """Independent draws of the row after the context, as a table of draws by outcomes.
 
         `draws` is a count, or a tensor of latent draws. With a `horizon`, a draw is that many rows,
-        compounded as returns or, if not `compound`, summed.
+        compounded if they have the size of returns and otherwise summed; `compound` overrides that.
         """
         theta, horizon = self.theta, check_count(horizon, "horizon")
         x = self.condition(context, covariates, horizon)
+        if compound is None:
+            compound = horizon > 1 and has_return_size(self.sample(context, covariates=covariates).to_numpy())
         z = self._independent_draws(draws, horizon * self.latent_dim, seed).to(theta.device)
         with torch.no_grad():
             outcomes = self.generate(theta[None], Latent(z), x if x is None else x[None], horizon, compound)
@@ -243,7 +245,7 @@ class GenerativeModel(Declaration):
         """A table oldest first and, if it holds just the outcomes, with its columns in their order."""
         if not isinstance(table, pd.DataFrame):
             return table
-        if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex):
+        if is_dated(table.index):
             check_unique(table.index, "the dates of the context")
             table = table if table.index.is_monotonic_increasing else table.sort_index()
         labels = self.labels
@@ -254,11 +256,9 @@ class GenerativeModel(Declaration):
 
 def accumulate(steps: Iterable[Tensor], compound: bool) -> Tensor:
     """The return or the total over several rows. A holding that loses everything stays lost."""
-
-    def compounded(total: Tensor, step: Tensor) -> Tensor:
-        return (1 + total).clamp(min=0) * (1 + step).clamp(min=0) - 1
-
-    return reduce(compounded if compound else torch.add, steps)
+    if not compound:
+        return reduce(torch.add, steps)
+    return reduce(torch.mul, ((1 + step).relu_() for step in steps)) - 1
 
 
 def as_device(device: str | torch.device) -> torch.device:
@@ -271,7 +271,7 @@ def as_device(device: str | torch.device) -> torch.device:
 def _as_labels(outcomes: Any) -> pd.Index:
     if not pd.api.types.is_list_like(outcomes) or isinstance(outcomes, pd.DataFrame):
         raise InputError(
-            f"GenerativeModel's outcomes must be labels such as table.columns, not a {type(outcomes).__name__}."
+            f"GenerativeModel's outcomes must be a list of labels, not a {type(outcomes).__name__}."
         )
     labels = pd.Index(outcomes)
     check_unique(labels, "GenerativeModel's outcomes")

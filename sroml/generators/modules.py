@@ -39,11 +39,13 @@ class ModuleRunner:
         self._module = copy.deepcopy(module)  # functional_call swaps the parameters of what it is given
         self._name = type(module).__name__
         self._lock = threading.Lock()
-        self._vectorises = True
+        self._vectorises, self._checked = True, False
 
     def __call__(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None, rows: int) -> Tensor:
         """(rows, N, n), from parameters and contexts that lead with `rows`, and draws (N, k)."""
         with self._lock:
+            if not self._checked:
+                self._check_repeats(z, x if x is None else x[0])
             if self._vectorises and (parameters or x is not None):
                 try:
                     return torch.vmap(self._one, (0, None, None if x is None else 0))(parameters, z, x)
@@ -53,19 +55,24 @@ class ModuleRunner:
                     return values
             return self._loop(parameters, z, x, rows)
 
+    def _check_repeats(self, z: Tensor, x: Tensor | None) -> None:
+        random_state = torch.get_rng_state()
+        with torch.no_grad():
+            first, second = self._one({}, z, x), self._one({}, z, x)
+        if not torch.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True):
+            torch.set_rng_state(random_state)
+            raise InputError(
+                f"The module {self._name} gives two results for one input: it draws random numbers of its "
+                "own, even in eval mode. Take all noise from z, and raise latent_dim if it needs more."
+            )
+        self._checked = True
+
     def _loop(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None, rows: int) -> Tensor:
         by_row = {name: values.unbind() for name, values in parameters.items()}
-        random_state = torch.get_rng_state()
         results = [
             self._one({name: values[row] for name, values in by_row.items()}, z, x if x is None else x[row])
             for row in range(rows)
         ]
-        if not torch.equal(random_state, torch.get_rng_state()):
-            torch.set_rng_state(random_state)
-            raise InputError(
-                f"The module {self._name} draws random numbers of its own, even in eval mode. "
-                "Take all noise from z, and raise latent_dim if it needs more."
-            )
         return torch.stack(results)
 
     def _one(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None) -> Tensor:

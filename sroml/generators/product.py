@@ -12,10 +12,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy import ndarray
 
-OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
-inner = numba.njit(
-    no_cpython_wrapper=True, _nrt=False, **OPTIONS
-)  # for functions that only compiled code calls
+OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
+# For functions that only compiled code calls and that allocate nothing, so need no reference counts.
+_INNER_OPTIONS: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True, "_nrt": False}
+inner = numba.njit(**_INNER_OPTIONS)
 inlined = numba.njit(inline="always")  # for helpers that return an array
 _VECTOR_BYTES = 32
 
@@ -66,11 +71,13 @@ _eight_vectors, _four_vectors, _one_vector = (_tile(height, vector=True) for hei
 _four_numbers, _one_number = (_tile(height, vector=False) for height in (4, 1))
 
 
-@intrinsic
-def multiply(_: Any, out: Any, a: Any, b: Any, keep: Any) -> Any:
-    """out = a @ b, or out += a @ b if `keep`. Each row of `out` and of `b` must be contiguous."""
+def _typed_multiply(_: Any, out: Any, a: Any, b: Any, keep: Any) -> Any:
     signature = numba.void(*[out.dtype[:, :]] * 3, numba.boolean)  # one compilation for all memory layouts
     return signature, lambda context, builder, *call: context.compile_internal(builder, _multiply, *call)
+
+
+# multiply(out, a, b, keep) sets out = a @ b, or adds that if `keep`. Rows of out and b must be contiguous.
+multiply: Any = intrinsic(_typed_multiply)
 
 
 def _multiply(out: ndarray, a: ndarray, b: ndarray, keep: bool) -> None:

@@ -1,26 +1,19 @@
 """The validity screen: does a generator's output look like the data?"""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError
 from sroml.core.labels import is_dated
 from sroml.core.seeds import numpy_stream
-from sroml.decisions.outcomes import Latent
-from sroml.generators.latent import latent_draws
-from sroml.generators.model import GenerativeModel
 from sroml.generators.scores import energy_scores
 
-_MOST_ROWS = 500
+_MOST_ROWS = {True: 1_000, False: 250}  # if held out, and if not: every fit pays for the latter
 _MOST_OUTCOMES = 50  # wider tables are judged on an evenly spaced choice of columns
-_DRAWS = 64  # for each row
-_ROWS_AT_ONCE = 8  # they share their latent draws
 _TAIL = 0.1
 
 
@@ -75,67 +68,67 @@ def rows_to_screen(
     table: pd.DataFrame, training: pd.DataFrame, least_history: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Values that end with the table's, the positions to judge among them, and whether those are held out."""
-    values, seen = table.to_numpy(), {row.tobytes() for row in training.to_numpy()[-1:]}
-    first = least_history
-    if is_dated(table.index) and table.index.dtype == training.index.dtype:
-        known = int(table.index.searchsorted(training.index[-1], side="right"))
-    else:
-        ends = [row for row in range(len(values)) if values[row].tobytes() in seen]
-        known = ends[-1] + 1 if ends else 0
+    values, known = table.to_numpy(), _rows_known(table, training)
     if known == 0:
         values, known = np.vstack([training.to_numpy(), values]), len(training)
     held_out = known < len(values)
-    rows = np.arange(max(known, first) if held_out else first, len(values))
+    rows = np.arange(max(known, least_history) if held_out else least_history, len(values))
     if not len(rows):
         raise InputError(f"The screen needs more than {least_history} rows of outcomes, not {len(values)}.")
-    if len(rows) > _MOST_ROWS:  # at random, since an even stride could follow the days of the week
-        rows = np.sort(numpy_stream(0, "screen").choice(rows, _MOST_ROWS, replace=False))
+    if len(rows) > _MOST_ROWS[held_out]:  # at random, since an even stride could follow the days of the week
+        rows = np.sort(numpy_stream(0, "screen").choice(rows, _MOST_ROWS[held_out], replace=False))
     return values, rows, held_out
 
 
+def _rows_known(table: pd.DataFrame, training: pd.DataFrame) -> int:
+    """How many of the table's rows go up to the end of the training data: by date, or else by value."""
+    if is_dated(table.index) and table.index.dtype == training.index.dtype:
+        return int(table.index.searchsorted(training.index[-1], side="right"))
+    values, seen = table.to_numpy(), training.to_numpy()
+    offsets = [*np.flatnonzero((values == seen[0]).all(1)), *-np.flatnonzero((seen == values[0]).all(1))]
+    for offset in offsets:
+        own, other = values[max(offset, 0) :], seen[max(-offset, 0) :]
+        shared = min(len(own), len(other))
+        if shared >= min(10, len(seen)) and np.array_equal(own[:shared], other[:shared]):
+            return max(offset, 0) + shared
+    return 0
+
+
+def draws_to_screen(rows: int, outcomes: int, held_out: bool) -> int:
+    """How many draws each row gets."""
+    total = min(50_000 if held_out else 4_000, 2_000_000 // outcomes)
+    return int(np.clip(total // rows, 4, 1_000))
+
+
 def judge(
-    model: GenerativeModel, x: Tensor, observed: pd.DataFrame, training: np.ndarray, held_out: bool, seed: int
+    draws: np.ndarray, observed: pd.DataFrame, training: np.ndarray, held_out: bool, seed: int
 ) -> Screen:
-    """Screen the model on the observed rows, each given its row of `x`."""
-    actual = observed.to_numpy()
-    moving = np.flatnonzero(np.ptp(training, axis=0) > 0)
-    kept = moving[:: -(-len(moving) // _MOST_OUTCOMES) or 1]
-    batches = list(_draws(model, x, actual, kept, seed))
-    draws, scores = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+    """Compare draws (rows, count, n) with the observed rows."""
+    actual, moving = observed.to_numpy(), np.flatnonzero(np.ptp(training, axis=0) > 0)
+    kept, scores = moving[:: -(-len(moving) // _MOST_OUTCOMES) or 1], _energy_scores(draws, actual)
     checks = {"finite": _Check(float(np.isfinite(scores).mean()), 1, 1, "share of rows with finite draws")}
     if len(kept) and np.isfinite(scores).all():
-        spread = training[:, kept].std(0)
-        resampled = training[:, kept][
-            numpy_stream(seed, "screen").integers(len(training), size=draws.shape[:2])
-        ]
-        checks |= _checks(
-            draws / spread, actual[:, kept] / spread, resampled / spread, observed.columns[kept]
+        history, picks = (
+            training[:, kept],
+            numpy_stream(seed, "screen").integers(len(training), size=draws.shape[:2]),
         )
+        scaled = (values / history.std(0) for values in (draws[..., kept], actual[:, kept], history[picks]))
+        checks |= _checks(observed.columns[kept], *scaled)
     table = pd.DataFrame(checks.values(), pd.Index(checks, name="check"))
     table.insert(3, "passed", table["value"].between(table["low"], table["high"]))
     return Screen(table, float(scores.mean()), len(actual), held_out)
 
 
-def _draws(
-    model: GenerativeModel, x: Tensor, actual: np.ndarray, kept: np.ndarray, seed: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Draws of the kept outcomes and the energy scores of all, for a few rows at a time."""
-    theta, starts = model.theta, range(0, len(x), _ROWS_AT_ONCE)
-    count = _DRAWS * max(1, 100 // len(x))
-    for start in starts:
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        z = latent_draws(count, model.latent_dim, seed, purpose=f"screen {start}", independent=True)
-        with torch.no_grad():
-            draws = model.generate(theta.expand(len(x[rows]), -1), Latent(z.to(theta)), x[rows]).values.cpu()
-        yield draws[..., kept].numpy(), energy_scores(draws, torch.tensor(actual[rows])).numpy()
+def _energy_scores(draws: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    return energy_scores(torch.from_numpy(draws), torch.tensor(actual), partners=1).numpy()
 
 
 def _checks(
-    draws: np.ndarray, actual: np.ndarray, resampled: np.ndarray, labels: pd.Index
+    labels: pd.Index, draws: np.ndarray, actual: np.ndarray, resampled: np.ndarray
 ) -> dict[str, _Check]:
     """The ranges widen when rows are few, so that sampling error alone does not fail a model."""
     error, pooled = len(actual) ** -0.5, draws.reshape(-1, draws.shape[-1])
-    own, plain = (energy_scores(torch.tensor(d), torch.tensor(actual)).mean() for d in (draws, resampled))
+    own, plain = (_energy_scores(values, actual).mean() for values in (draws, resampled))
     checks = {
         "collapse": _collapse(draws, actual, labels, error),
         "energy": _Check(float(own / plain), 0, 1.25 + error, "energy score over that of resampled history"),
@@ -161,9 +154,9 @@ def _spread(pooled: np.ndarray, actual: np.ndarray, labels: pd.Index, error: flo
 
 
 def _tail(pooled: np.ndarray, actual: np.ndarray, error: float, side: str) -> _Check:
-    edge = np.quantile(actual, _TAIL, axis=0)
-    strict = (actual < edge).any(0)  # ties at the edge, as with days of no demand, leave no tail beyond it
-    ratio = (pooled < edge)[:, strict].mean() / (actual < edge)[:, strict].mean() if strict.any() else 1.0
+    tenth = np.quantile(actual, _TAIL, axis=0, method="lower")
+    edge = (tenth + np.where(actual > tenth, actual, np.inf).min(0)) / 2  # clear of ties, as in counts
+    ratio = (pooled < edge).mean() / (actual < edge).mean()
     limit = 3 + 15 * error
     return _Check(ratio, 1 / limit, limit, f"draws in the {side} tenth of the data, over their due")
 
