@@ -165,3 +165,37 @@ def check_finite(table: pd.DataFrame, name: str, *, gaps: bool = False) -> None:
             f"{name} has {value} in column {table.columns[column]!r} at {row_name(table.index[row])} "
             f"({bad.sum()} in all). Drop or fill those rows."
         )
+
+
+def check_returns(table: pd.DataFrame, name: str) -> None:
+    """Refuse prices and percentages where simple returns are wanted. NaN is passed over."""
+    values = table.to_numpy()
+    check_return_size(values, name)
+    if (values < -1.05).any():  # a total loss, less a period's interest, lies above this
+        row, column = np.argwhere(values < -1.05)[0]
+        raise InputError(
+            f"{name} is {values[row, column]:g} in column {table.columns[column]!r} at "
+            f"{row_name(table.index[row])}, which is more than a total loss. Give simple returns as "
+            "fractions, not percentages, so that 0.01 is 1%."
+        )
+
+
+def check_return_size(values: np.ndarray, name: str) -> None:
+    if not has_return_size(values):
+        raise InputError(
+            f"{name} looks like prices or percentages: its typical size is up to {_typical_size(values):.3g}. "
+            "Give simple returns as fractions, so that 0.01 is 1%; to_returns makes them from prices."
+        )
+
+
+def has_return_size(values: np.ndarray) -> bool:
+    return _typical_size(values) <= 0.5
+
+
+def _typical_size(values: np.ndarray) -> float:
+    """The median size in the table, or in a column that is so large that it cannot hold returns."""
+    sizes = np.abs(values)
+    known = sizes[~np.isnan(sizes)]
+    least = np.fmin.reduce(sizes, axis=0, initial=np.inf)
+    prices = least[(least > 0.5) & ((~np.isnan(sizes)).sum(0) >= 10)]
+    return float(max(np.median(known) if known.size else 0, prices.max(initial=0)))

@@ -1,5 +1,6 @@
 """What every feasible set is, how sets intersect, and which limits conflict."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,6 +26,15 @@ class FeasibleSet(Declaration):
     def members(self) -> tuple["FeasibleSet", ...]:
         """The sets whose intersection this is."""
         return (self,)
+
+    @staticmethod
+    def of(members: Sequence["FeasibleSet"]) -> "FeasibleSet":
+        """The intersection of any number of sets."""
+        return Intersection(tuple(members))
+
+    def own_labels(self, outcomes: pd.Index) -> pd.Index | None:
+        """The decision's labels, if this set's bounds show that they are not those of the outcomes."""
+        return None
 
     def among(self, labels: pd.Index) -> Self:
         """This set without the limits of assets that are not in `labels`."""

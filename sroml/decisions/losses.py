@@ -23,6 +23,8 @@ class BaseLoss(Declaration):
 
     portfolio: ClassVar[bool] = False  # decisions are weights and outcomes are returns
     paired: ClassVar[bool] = True  # there is one decision for each outcome
+    needs_holdings: ClassVar[bool] = False
+    theorem_caveat: ClassVar[str] = "is not known to be a mean over draws of a Lipschitz function"
 
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
         """The loss before trading costs, for decisions (..., d). Batch axes broadcast."""
@@ -49,6 +51,22 @@ class BaseLoss(Declaration):
     def cost_rates(self, labels: pd.Index) -> np.ndarray:
         """The cost of each unit traded. It stays apart from `value`, so that solvers treat its kink exactly."""
         return np.zeros(len(labels))
+
+    def lipschitz(self, radius: float) -> dict[str, float]:
+        """The known Lipschitz constants in the "decision" and the "outcome", for decisions up to this 2-norm."""
+        return {}
+
+    def in_each_row(self, decisions: np.ndarray, outcomes: np.ndarray, draws: int) -> np.ndarray:
+        """The loss if each row of outcomes were certain. A user's loss sees it as `draws` equal draws."""
+        copies = 1 if all(term.paired for _, term in self.terms) else draws
+        rows = torch.tensor(outcomes)[:, None].expand(-1, copies, -1)
+        decided = torch.tensor(decisions).expand(len(rows), -1)
+        size = max(10_000_000 // rows[0].numel(), 1)
+        with torch.no_grad():
+            parts = [
+                self.value(w, Outcomes(y)) for w, y in zip(decided.split(size), rows.split(size), strict=True)
+            ]
+        return torch.cat(parts).numpy()
 
     def __call__(self, decision: Any, outcomes: Any, holdings: Any = 0.0) -> Tensor:
         """The loss of a decision (d,) on draws (draws, n)."""

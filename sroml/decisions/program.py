@@ -1,114 +1,154 @@
 """The quadratic program behind each step of a solve: the worst of several planes, near a centre."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from sroml.decisions.lifting import Lifted, lift
 from sroml.decisions.region import Region
 
-REACH = 100.0  # a lower bound covers unbounded decisions this many units from the centre
-EQUALITY = 5  # DAQP's flag for such a row
+REACH = 100.0  # where decisions are unbounded, a bound covers this many units around the centre
 
 
 @dataclass(frozen=True)
 class Step:
     point: np.ndarray
     weights: np.ndarray  # of the planes; they sum to one
-    bound: float  # nowhere in the region is the worst plane, plus costs, lower than this
+    bound: Callable[[], float]  # the worst plane plus the change in costs is nowhere in the region below this
 
 
+@dataclass(frozen=True, eq=False)
 class Program:
-    """Minimises max(offsets + slopes·δ) + costs + ½ δᵀ·metric·δ over steps δ from a centre into a region.
+    """Minimises max(offsets + slopes·δ) + costs + ½ δᵀ·metric·δ over the steps δ from a centre into a region.
 
-    `units` is the usual size of each decision. Each absolute value |w − anchor| gets a variable of its own,
-    which makes a polyhedral region one dense program for DAQP. Other regions go through cvxpy.
+    `units` is the usual size of each decision, and costs are rates·|w − holdings|. A polyhedral region is
+    one dense program for DAQP, an active-set solver. Users' constraints, and the rare program on which
+    DAQP fails, go to Clarabel through cvxpy.
     """
 
-    def __init__(
-        self,
-        region: Region,
-        units: np.ndarray | None = None,
-        rates: np.ndarray | None = None,
-        holdings: np.ndarray | None = None,
-    ) -> None:
-        size = len(region.labels)
-        self.region = region
-        self.units = np.ones(size) if units is None else units
-        self.rates = np.zeros(size) if rates is None else rates
-        self.holdings = np.zeros(size) if holdings is None else holdings
-        self._lift()
+    region: Region
+    units: np.ndarray
+    rates: np.ndarray
+    holdings: np.ndarray
+
+    @classmethod
+    def without_costs(cls, region: Region) -> "Program":
+        zeros = np.zeros(len(region.labels))
+        return cls(region, zeros + region.scale, zeros, zeros)
 
     def costs(self, point: np.ndarray) -> float:
         return float(self.rates @ np.abs(point - self.holdings))
 
     def nearest(self, point: np.ndarray) -> np.ndarray | None:
-        """The closest decision in the region, or None if it is empty."""
-        region, size = self.region, len(point)
-        limits = np.concatenate([region.lower, region.upper, region.row_lower, region.row_upper, point])
-        scale = np.abs(limits[np.isfinite(limits)]).max() or 1.0
-        free = Program(
-            region,
-            np.full(
-                size, min(scale, np.abs(limits[np.isfinite(limits) & (limits != 0)]).min(initial=scale) * 1e3)
-            ),
-        )
-        metric = np.diag(free.units**-2.0)
-        for _ in range(100):
-            step = free.step(point, metric, np.zeros((1, size)), np.zeros(1))
-            if step is None or not self.anchors:
-                break
-            break
+        """The closest decision in the region, or None if it is empty. Costs must be zero."""
+        size = len(point)
+        step = self.step(point, np.eye(size) / self.units.max() ** 2, np.zeros((1, size)), np.zeros(1))
         return None if step is None else step.point
 
     def step(
         self, centre: np.ndarray, metric: np.ndarray, slopes: np.ndarray, offsets: np.ndarray
     ) -> Step | None:
         """The minimiser, or None if the region is empty."""
-        dense = None if self.region.custom else self._dense_step(centre, metric, slopes, offsets)
-        return dense or self._conic_step(centre, metric, slopes, offsets)
+        metric = metric * self.units * self.units[:, None]
+        scale = metric.trace() / len(centre)
+        scaled = centre, metric / scale, slopes * (self.units / scale), offsets / scale, scale
+        return (None if self.region.custom else self._dense_step(*scaled)) or self._conic_step(*scaled)
 
-    def _lift(self) -> None:
-        region, size = self.region, len(self.units)
-        anchors = {anchor.tobytes(): anchor for anchor, _ in region.distances}
-        if self.rates.any():
-            anchors[self.holdings.tobytes()] = self.holdings
-        self.anchors = list(anchors.values())
-        block = {key: slice(size * place, size * (place + 1)) for place, key in enumerate(anchors, 1)}
-        width = size * (1 + len(anchors))
-        identity = np.eye(width)
-        rows = [np.pad(region.rows, ((0, 0), (0, width - size)))]
-        lower, upper = [region.lower, np.zeros(width - size)], [region.upper, np.full(width - size, np.inf)]
-        lower.append(region.row_lower)
-        upper.append(region.row_upper)
-        for anchor, limit in region.distances:
-            rows.append(identity[block[anchor.tobytes()]].sum(0, keepdims=True))
-            lower.append(np.array([-np.inf]))
-            upper.append(np.array([limit]))
-        for key, anchor in anchors.items():
-            for sign in (1, -1):
-                rows.append(identity[block[key]] - sign * identity[:size])
-                lower.append(-sign * anchor)
-                upper.append(np.full(size, np.inf))
-        self._sizes = np.tile(self.units, 1 + len(anchors))
-        self._rows = np.vstack(rows)
-        self._scaled_rows = self._rows * self._sizes
-        self._lengths = np.concatenate([self._sizes, np.abs(self._scaled_rows).max(1, initial=1e-300)])
-        self._scaled_rows /= self._lengths[width:, None]
-        self._lower, self._upper = np.concatenate(lower), np.concatenate(upper)
-        self._prices = np.zeros(width)
-        if self.rates.any():
-            self._prices[block[self.holdings.tobytes()]] = self.rates
+    @cached_property
+    def _lifted(self) -> Lifted:
+        return lift(self.region, self.units, self.rates, self.holdings)
 
-    def _dense_step(self, centre, metric, slopes, offsets):
-        return None
+    def _dense_step(
+        self, centre: np.ndarray, metric: np.ndarray, slopes: np.ndarray, offsets: np.ndarray, scale: float
+    ) -> Step | None:
+        import daqp
 
-    def _conic_step(self, centre, metric, slopes, offsets):
+        lifted, size = self._lifted, len(centre)
+        width, limits = lifted.rows.shape[1], len(lifted.lower)
+        here = lifted.activity(centre)
+        prices = lifted.prices / scale
+        # DAQP needs curvature everywhere. A little on the added variables only shortens the step.
+        hessian = np.zeros((width + 1, width + 1))
+        hessian.flat[:: width + 2] = 1e-3 if prices.any() else 1e-8
+        hessian[:size, :size] = metric
+        hessian[-1, -1] = 0.1 / ((slopes * slopes) @ (1 / metric.diagonal()) + 1e-6).max()
+        rows = np.zeros((len(lifted.rows) + len(slopes), width + 1))
+        rows[: len(lifted.rows), :width] = lifted.rows
+        rows[len(lifted.rows) :, :size] = slopes
+        rows[len(lifted.rows) :, -1] = -1
+        lower = np.concatenate([lifted.lower - here, np.full(len(slopes), -np.inf)])
+        upper = np.concatenate([lifted.upper - here, -offsets])
+        equal = np.where(lower == upper, 5, 0).astype(np.intc)
+        solved, _, status, details = daqp.solve(
+            hessian,
+            np.append(prices, 1),
+            rows,
+            upper,
+            lower,
+            equal,
+            primal_tol=1e-12,
+            iter_limit=50 * len(upper),
+        )
+        multipliers = details["lam"]
+        total = multipliers[limits:].sum()
+        if status != 1 or not total > 0:
+            return None
+        weights = multipliers[limits:].clip(0) / total
+
+        def bound() -> float:
+            gradient = prices.copy()
+            gradient[:size] += weights @ slopes
+            return scale * (
+                weights @ offsets + lifted.least(gradient, multipliers[width:limits] / total, here, REACH)
+            )
+
+        return Step(self._snapped(centre + self.units * solved[:size], 1e-11), weights, bound)
+
+    def _conic_step(
+        self, centre: np.ndarray, metric: np.ndarray, slopes: np.ndarray, offsets: np.ndarray, scale: float
+    ) -> Step | None:
         import cvxpy as cp
 
-        step = cp.Variable(len(centre))
-        point = centre + cp.multiply(self.units, step)
-        cp.Problem(cp.Minimize(cp.sum_squares(step)), self.region.constraints(point)).solve(
-            solver=cp.CLARABEL
-        )
-        return None if step.value is None else Step(point.value, np.ones(1), 0.0)
+        move, height = cp.Variable(len(centre)), cp.Variable()
+        point = centre + cp.multiply(self.units, move)
+        planes = offsets + slopes @ move <= height
+        limits = [planes, *self.region.constraints(point)]
+        model = height
+        if self.rates.any():
+            model = height + (self.rates @ cp.abs(point - self.holdings) - self.costs(centre)) / scale
+        if _minimise(model + cp.quad_form(move, metric / 2, assume_PSD=True), limits) is None:
+            return None
+        weights = planes.dual_value / planes.dual_value.sum()
+
+        def bound() -> float:
+            least = _minimise(model, [*limits, move <= REACH, move >= -REACH])
+            return -np.inf if least is None else scale * (least - 1e-9)
+
+        return Step(self._snapped(point.value, 1e-9), np.where(weights > 1e-7, weights, 0), bound)
+
+    def _snapped(self, point: np.ndarray, rounding: float) -> np.ndarray:
+        """Bounds hold exactly, and a position that is not traded does not move by a rounding error."""
+        for kink in (*self._lifted.anchors, self.region.lower, self.region.upper):
+            point = np.where(np.abs(point - kink) <= rounding * self.units, kink, point)
+        return point.clip(self.region.lower, self.region.upper)
+
+
+def _minimise(objective: Any, limits: list[Any]) -> float | None:
+    import cvxpy as cp
+
+    problem = cp.Problem(cp.Minimize(objective), limits)
+    for tolerance in (1e-11, 1e-8):
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                problem.solve(
+                    solver=cp.CLARABEL, tol_feas=tolerance, tol_gap_abs=tolerance, tol_gap_rel=tolerance
+                )
+        except cp.SolverError:
+            continue
+        if problem.status in (cp.OPTIMAL, cp.INFEASIBLE):
+            break
+    return problem.value if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else None

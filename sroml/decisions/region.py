@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,11 @@ class Region:
     def bounded(self, lower: np.ndarray, upper: np.ndarray) -> "Region":
         return replace(self, lower=np.maximum(self.lower, lower), upper=np.minimum(self.upper, upper))
 
+    def without(self, barred: tuple[Any, ...]) -> "Region":
+        """The region with these decisions fixed at zero, whatever their own bounds."""
+        allowed = ~self.labels.isin(barred)
+        return replace(self, lower=np.where(allowed, self.lower, 0), upper=np.where(allowed, self.upper, 0))
+
     def with_rows(self, rows: np.ndarray, lower: Any, upper: Any) -> "Region":
         return replace(
             self,
@@ -42,6 +48,31 @@ class Region:
 
     def with_distance(self, centre: np.ndarray, limit: float) -> "Region":
         return replace(self, distances=(*self.distances, (centre, limit)))
+
+    @cached_property
+    def budget(self) -> float | None:
+        """Σw, if a row fixes it."""
+        fixed = (self.rows == 1).all(1) & (self.row_lower == self.row_upper)
+        return float(self.row_lower[fixed][0]) if fixed.any() else None
+
+    @cached_property
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds, tightened by what the distances and the caps on sums imply."""
+        low, high = self.lower, self.upper
+        for centre, limit in self.distances:
+            low, high = np.maximum(low, centre - limit), np.minimum(high, centre + limit)
+        for row, cap in zip(self.rows, self.row_upper, strict=True):
+            members = row == 1
+            if (members | (row == 0)).all() and np.isfinite(low[members]).all():
+                spare = max(cap - low[members].sum(), 0)
+                high = np.minimum(high, np.where(members, low, np.inf) + spare)
+        return low, high
+
+    @cached_property
+    def scale(self) -> float:
+        """The size of decision that the limits force, or 1 if they allow zero."""
+        lower, upper = np.append(self.lower, self.row_lower), np.append(self.upper, self.row_upper)
+        return float(np.abs(np.clip(0, lower, upper)).max()) or 1.0
 
     def constraints(self, w: Any) -> list[Any]:
         """Every limit but `cardinality`, on the cvxpy expression w."""

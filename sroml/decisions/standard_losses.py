@@ -20,6 +20,7 @@ class PortfolioLoss(BaseLoss):
     """A loss whose decisions are weights and whose outcomes are simple returns."""
 
     portfolio: ClassVar[bool] = True
+    theorem_caveat: ClassVar[str] = "is not globally Lipschitz, so its constants hold only where draws fell"
 
 
 class QuadraticUtility(PortfolioLoss):
@@ -44,6 +45,8 @@ class MeanVariance(PortfolioLoss):
     risk_aversion: float
     kappa: float = 0.0
     omega: Any = "diag"
+
+    theorem_caveat: ClassVar[str] = "is neither a mean over draws nor globally Lipschitz"
 
     def _check(self) -> None:
         check_number(self.risk_aversion, "MeanVariance's risk_aversion", least=0)
@@ -73,6 +76,11 @@ class CVaR(PortfolioLoss):
     """The mean loss in the worst 1 − level of the draws."""
 
     level: float = 0.95
+
+    theorem_caveat: ClassVar[str] = "is not a mean over draws, and not Lipschitz in the decision"
+
+    def lipschitz(self, radius: float) -> dict[str, float]:
+        return {"outcome": radius / (1 - self.level)}
 
     def _check(self) -> None:
         check_number(self.level, "CVaR's level (a fraction, such as 0.95)", least=0, most=1, strict=True)
@@ -114,6 +122,12 @@ class TransactionCost(PortfolioLoss):
 
     rate: Any
 
+    needs_holdings: ClassVar[bool] = True
+    theorem_caveat: ClassVar[str] = ""
+
+    def lipschitz(self, radius: float) -> dict[str, float]:
+        return {"decision": 0.0, "outcome": 0.0}
+
     def _check(self) -> None:
         check_amounts(self.rate, "TransactionCost's rate")
 
@@ -132,6 +146,12 @@ class Newsvendor(BaseLoss):
 
     underage: Any
     overage: Any
+
+    theorem_caveat: ClassVar[str] = ""
+
+    def lipschitz(self, radius: float) -> dict[str, float]:
+        steepest = float(np.linalg.norm(np.maximum(self.underage, self.overage)))
+        return {"decision": steepest, "outcome": steepest}
 
     def _check(self) -> None:
         check_amounts(self.underage, "Newsvendor's underage")

@@ -26,7 +26,22 @@ def _limits(owner: Any, labels: pd.Index, floor: float, cap: float) -> tuple[np.
     return lower, upper
 
 
-class Simplex(FeasibleSet):
+class Bounds(FeasibleSet):
+    lower: Any = None
+    upper: Any = None
+
+    def own_labels(self, outcomes: pd.Index) -> pd.Index | None:
+        for bounds in (self.lower, self.upper):
+            if isinstance(bounds, Mapping | pd.Series):
+                labels = pd.Index(list(bounds.keys()))
+                if not labels.isin(outcomes).any():
+                    return labels
+            elif np.ndim(bounds) == 1 and len(bounds) != len(outcomes):
+                return pd.RangeIndex(len(bounds))
+        return None
+
+
+class Simplex(Bounds):
     """Weights that sum to one, each between `lower` and `upper` (numbers, or given by label)."""
 
     lower: Any = 0.0
@@ -48,11 +63,8 @@ class Simplex(FeasibleSet):
         return region.bounded(lower, upper).with_rows(np.ones(count), 1.0, 1.0)
 
 
-class Box(FeasibleSet):
+class Box(Bounds):
     """Each decision between `lower` and `upper`: numbers, or given by label. None is no limit."""
-
-    lower: Any = None
-    upper: Any = None
 
     def narrow(self, region: Region, holdings: np.ndarray) -> Region:
         return region.bounded(*_limits(self, region.labels, -np.inf, np.inf))

@@ -16,7 +16,7 @@ def has_point(region: Region) -> bool:
     if _is_plain(region):
         least, most = region.lower.sum(), region.upper.sum()
         return bool((least <= region.row_upper + SLACK).all() and (most >= region.row_lower - SLACK).all())
-    point = Program(region).nearest(np.zeros(len(region.labels)))
+    point = Program.without_costs(region).nearest(np.zeros(len(region.labels)))
     return point is not None and (region.cardinality is None or choose_support(region, point) is not None)
 
 
@@ -24,6 +24,14 @@ def _is_plain(region: Region) -> bool:
     """Whether there are only bounds and at most one budget."""
     budget = len(region.rows) <= 1 and bool((region.rows == 1).all())
     return budget and not (region.distances or region.custom or region.cardinality)
+
+
+def least_turnover(region: Region, holdings: np.ndarray) -> float:
+    """The least Σ|Δw| that leads from the holdings into the region, leaving aside its cardinality."""
+    size = len(holdings)
+    program = Program(region, np.full(size, region.scale), np.ones(size), holdings)
+    step = program.step(holdings, np.eye(size) * 0.01 / region.scale, np.zeros((1, size)), np.zeros(1))
+    return 0.0 if step is None else program.costs(step.point)
 
 
 def on_support(region: Region, signs: np.ndarray) -> Region:
@@ -75,7 +83,7 @@ def _search_support(region: Region, wish: np.ndarray) -> np.ndarray | None:
         signs = np.round(long.value - short.value).astype(int)
         if has_point(on_support(region, signs)):
             return signs
-        inside = Program(region).nearest(w.value)
+        inside = Program.without_costs(region).nearest(w.value)
         limits.append((w.value - inside) @ (w - inside) <= 0)
         limits.append(
             cp.sum(long[signs == 1]) + cp.sum(short[signs == -1]) - cp.sum((long + short)[signs == 0])

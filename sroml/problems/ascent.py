@@ -1,0 +1,135 @@
+"""The adversary's search: ascent from many starts at once, one row for each date and start."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sroml.core.seeds import torch_stream
+from sroml.problems.geometry import TINY, Geometry
+from sroml.problems.objective import Evaluation, Objective, differentiate, in_chunks
+
+
+class Peaks(NamedTuple):
+    """Points of the ball, with the loss and its slope in the decision at each."""
+
+    points: Tensor
+    values: Tensor
+    slopes: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Adversary:
+    objective: Objective
+    geometry: Geometry
+    seed: int
+
+    def at(self, dates: Tensor, decisions: Tensor, points: Tensor) -> Evaluation:
+        return self.objective.at(dates, decisions, points, self.geometry.moves)
+
+    def at_centre(self, dates: Tensor, decisions: Tensor) -> Evaluation:
+        return self.at(dates, decisions, decisions.new_zeros(len(dates), len(self.objective.centre)))
+
+    def linearised(self, dates: Tensor, decisions: Tensor) -> Tensor:
+        """The worst point if the loss were linear in the parameters."""
+        return self.geometry.steepest(dates, self.at_centre(dates, decisions).gradients)
+
+    def climb(
+        self, dates: Tensor, decisions: Tensor, starts: Tensor, tolerances: Tensor, steps: int
+    ) -> Peaks:
+        """Ascend until a row has less than its tolerance to gain, to first order.
+
+        Step lengths come from the last change in direction (Barzilai and Borwein), with backtracking.
+        """
+        geometry, points = self.geometry, starts
+        values, slopes, gradients = self.at(dates, decisions, points)
+        found = Peaks(points.clone(), values.clone(), slopes)
+        rows, uphill = (
+            torch.arange(len(dates), device=dates.device),
+            geometry.uphill(dates, points, gradients),
+        )
+        lengths, promise = torch.ones_like(values), _dot(gradients, uphill)
+        for _ in range(steps):
+            going = (promise * lengths.clamp_max(1).sqrt() > tolerances[rows]) & (lengths > 1e-4)
+            if not going.all():
+                rows, points, uphill, lengths, promise = (
+                    t[going] for t in (rows, points, uphill, lengths, promise)
+                )
+                if not len(rows):
+                    break
+            trial = geometry.retract(dates[rows], points.addcmul(uphill, lengths[:, None]))
+            values, slopes, gradients = self.at(dates[rows], decisions[rows], trial)
+            onward, moved = geometry.uphill(dates[rows], trial, gradients), trial - points
+            better = values > found.values[rows]
+            spectral = _dot(moved, moved) / _dot(moved, uphill - onward).clamp_min(TINY)
+            lengths = torch.where(
+                better,
+                spectral.minimum(3 * lengths).clamp(1e-3, 10),
+                spectral.clamp(0.1 * lengths, 0.5 * lengths),
+            )
+            promise = torch.where(better, _dot(gradients, onward), promise)
+            if not better.all():
+                trial[~better], onward[~better] = points[~better], uphill[~better]
+            points, uphill = trial, onward
+            found.points[rows] = points
+            found.values[rows[better]], found.slopes[rows[better]] = values[better], slopes[better]
+        return found
+
+    def worst_move(self, decision: Tensor, known: Tensor | None, tolerance: float) -> Tensor:
+        """The worst move found for one date's decision (1, d). It is at least as bad as the `known` one."""
+        first = decision.new_zeros(1, dtype=torch.long)
+        starts = torch.cat([self.linearised(first, decision), self.fresh_starts(first, 6, 0)[0]])
+        if known is not None:
+            unmoved = self.geometry.points(first, known[None].to(decision))
+            starts = torch.cat([starts, self.geometry.retract(first, unmoved)])
+        count = len(starts)
+        peaks = self.climb(
+            first.expand(count),
+            decision.expand(count, -1),
+            starts,
+            decision.new_full((count,), tolerance),
+            100,
+        )
+        return self.geometry.moves(first, peaks.points[peaks.values.argmax(), None])
+
+    def fresh_starts(self, dates: Tensor, count: int, turn: int) -> Tensor:
+        """Random points, (dates, count, movable), drawn alike for every date.
+
+        Most directions in a large model change nothing, so these follow the gradients of random features
+        of the outcomes, in opposite pairs.
+        """
+        objective, stream = self.objective, torch_stream(self.seed, "starts", turn)
+        size, pairs = len(objective.centre), (count + 1) // 2
+        width = objective.nominal(dates[:1]).mean.shape[-1]
+        tilts, blends = torch.randn(2, pairs, width, generator=stream, dtype=torch.float64).to(
+            objective.theta
+        )
+        noise = torch.randn(pairs, size, generator=stream).to(objective.theta)
+        rows, which = (
+            dates.repeat_interleave(pairs),
+            torch.arange(pairs, device=dates.device).repeat(len(dates)),
+        )
+
+        def feature_gradients(rows: Tensor, which: Tensor) -> tuple[Tensor, ...]:
+            spread = objective.nominal(rows).variances.sqrt()
+            scale = 1 / spread.maximum(1e-6 * spread.amax(1, keepdim=True)).clamp_min(1e-100)
+            each = which.repeat_interleave(len(objective.mix))
+
+            def feature(points: Tensor) -> Tensor:
+                outcomes = objective.outcomes(rows, self.geometry.moves(rows, points))
+                variance = outcomes.portfolio_moments(blends[each] * scale)[1]
+                return (outcomes.mean * tilts[each] * scale).sum(1) + (variance + 1e-9).sqrt()
+
+            return differentiate(feature, noise.new_zeros(len(rows), size))[1:]
+
+        (gradients,) = in_chunks(feature_gradients, objective.numbers_per_row, rows, which)
+        gradients = gradients + noise[which] * gradients.norm(dim=1, keepdim=True) * (0.5 / size**0.5)
+        points = self.geometry.steepest(rows, gradients)
+        return torch.stack([points, self.geometry.retract(rows, -points)], 1).view(len(dates), -1, size)[
+            :, :count
+        ]
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return torch.linalg.vecdot(left, right)

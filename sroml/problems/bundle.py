@@ -1,0 +1,131 @@
+"""The decision's side of a solve, for one date: a variable-metric proximal bundle method.
+
+Each generator met leaves a tangent plane of its loss. For a convex loss every plane lies below the worst-case
+loss everywhere, so the planes both guide the next step and prove the lower bound.
+"""
+
+import numpy as np
+
+from sroml.core.errors import InputError
+from sroml.decisions.program import Program
+
+
+class Bundle:
+    """The best decision so far (the centre), the planes, and a metric that learns the curvature.
+
+    Values leave out trading costs, except in `total` and `lower_bound`.
+    """
+
+    def __init__(self, program: Program, start: np.ndarray, metric: np.ndarray, convex: bool) -> None:
+        self.program, self.centre, self.metric, self.convex = program, start, metric, convex
+        self.value, self.lower_bound, self.gap, self.promise = -np.inf, -np.inf, np.inf, np.inf
+        self.stiffness, self.steps, self.stalls = 1.0, 0, 0
+        # Rows of [value, slope, point]: all the planes, and those of the generators held at the centre.
+        self.planes = self.held = np.empty((0, 1 + 2 * len(start)))
+
+    @property
+    def total(self) -> float:
+        return self.value + self.program.costs(self.centre)
+
+    @property
+    def slope(self) -> np.ndarray:
+        return self.held[self.held[:, 0].argmax(), 1 : 1 + len(self.centre)]
+
+    def learn(self, values: np.ndarray, slopes: np.ndarray) -> None:
+        """Take in the losses of some generators at the centre. An empty place has the value −∞."""
+        self.held = self._add(self.centre, values, slopes)
+        self.value = max(self.value, values.max())
+
+    def propose(self, tolerance: float) -> np.ndarray | None:
+        """The next decision to try, or None if none can beat the centre by more than the tolerance."""
+        slopes, offsets = self._model()
+        step = self.program.step(self.centre, self.stiffness * self.metric, slopes, offsets)
+        if step is None:
+            self.stiffness *= 10
+            return self.centre if self.stiffness < 1e6 else None
+        height = (offsets + slopes @ (step.point - self.centre)).max()
+        self.promise = self.program.costs(self.centre) - self.program.costs(step.point) - height
+        if self.convex and self.promise <= tolerance:
+            self.lower_bound = max(self.lower_bound, self.total + step.bound())
+        # Without convexity no bound exists, and what the planes still promise must do.
+        self.gap = self.total - self.lower_bound if self.convex else 10 * self.promise * max(self.stiffness, 1)
+        self.stalls = self.stalls + 1 if self.promise <= 1e-15 * abs(self.value) else 0
+        self.steps += 1
+        if np.abs(step.point / self.program.units).max() > 1e9:
+            raise InputError(
+                "The loss falls without limit on this feasible set. Bound it, as with sr.Box or sr.Leverage."
+            )
+        if len(offsets) > (room := 20 + min(2 * len(self.centre), 150)):
+            needed = step.weights > 0
+            needed[-room // 2 :] = needed[np.argsort(offsets)[-room // 4 :]] = True
+            self.planes = self.planes[needed]
+        return None if self.gap <= tolerance or self.stalls > 3 else step.point
+
+    def judge(self, trial: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> bool:
+        """Take in the same generators' losses at the trial, and say whether it became the centre."""
+        worst = int(values.argmax())
+        if not np.isfinite(values[worst] + slopes[worst].sum()):  # outside the domain of a user's loss
+            self.stiffness *= 10
+            return False
+        planes = self._add(trial, values, slopes)
+        smooth = self._learn_curvature(self.held[worst], planes[worst])
+        gain = self.total - values[worst] - self.program.costs(trial)
+        if self.convex:  # the planes may know better than an adversary that stopped short
+            gain = min(gain, self.promise)
+        rounding = 1e-14 * (abs(self.value) + np.abs(slopes[worst]) @ np.abs(trial))
+        if gain < 0.05 * self.promise - rounding:
+            if not self.convex and values[worst] + slopes[worst] @ (self.centre - trial) > self.value:
+                self.stiffness *= 4  # this plane will be lowered, so only a shorter step avoids the trial
+            elif not smooth and gain < -2 * self.promise:
+                self.stiffness = min(self.stiffness * 1.3, 1e3)
+            return False
+        if not smooth and gain > 0.7 * self.promise - rounding:
+            self.stiffness = max(self.stiffness / 3, 1e-9)
+        self.centre, self.value, self.held = trial, values[worst], planes
+        self._forget_twins(slopes[worst], np.count_nonzero(values > -np.inf))
+        return True
+
+    def _add(self, point: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        planes = np.empty((len(values), self.planes.shape[1]))
+        planes[:, 0], planes[:, 1 : 1 + len(point)], planes[:, 1 + len(point) :] = values, slopes, point
+        self.planes = np.concatenate([self.planes, planes[values > -np.inf]])
+        return planes
+
+    def _forget_twins(self, slope: np.ndarray, newest: int) -> None:
+        """Older planes that all but equal the centre's add nothing, and would blur the last digits."""
+        units = self.program.units
+        apart = np.abs(self.planes[:, 1 : 1 + len(slope)] - slope) @ units > 1e-4 * (np.abs(slope) @ units)
+        apart[-newest:] = True
+        self.planes = self.planes[apart]
+
+    def _model(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each plane's slope, and its height at the centre relative to the centre's value."""
+        size = len(self.centre)
+        slopes, away = self.planes[:, 1 : 1 + size], self.centre - self.planes[:, 1 + size :]
+        heights = self.planes[:, 0] + (slopes * away).sum(1)
+        if self.convex:  # a plane may prove the centre worse than the search had found
+            self.value = max(self.value, heights.max())
+            return slopes, heights - self.value
+        # Otherwise a plane holds only near its own point, and is lowered with the distance.
+        distance = 0.02 * self.stiffness * (away @ self.metric * away).sum(1)
+        return slopes, -np.maximum(np.abs(heights - self.value), distance)
+
+    def _learn_curvature(self, before: np.ndarray, after: np.ndarray) -> bool:
+        """A BFGS update, if the loss between two planes of one generator looks like a parabola."""
+        size = len(self.centre)
+        change, step = after[1 : 1 + size] - before[1 : 1 + size], after[1 + size :] - before[1 + size :]
+        bend, rise = change @ step, after[0] - before[0] - before[1 : 1 + size] @ step
+        if not abs(rise - bend / 2) < 0.15 * bend + 1e-14 * abs(after[0]):
+            return False
+        expected = self.stiffness * (self.metric @ step)
+        stiff = expected @ step
+        if not (bend > 1e-6 * stiff > 0):
+            return False
+        share = np.clip(bend, 0.1 * stiff, 10 * stiff)
+        if share != bend:  # Powell's damping, both ways
+            change = expected + (change - expected) * ((share - stiff) / (bend - stiff))
+        self.metric = (
+            self.metric
+            + (np.outer(change, change / share) - np.outer(expected, expected / stiff)) / self.stiffness
+        )
+        return True

@@ -1,0 +1,97 @@
+"""Where a solve starts, and the scales that free it from the data's units."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sroml.decisions.program import Program
+from sroml.problems.objective import Objective
+
+
+class Opening(NamedTuple):
+    program: Program
+    start: np.ndarray
+    metric: np.ndarray  # the nominal loss's curvature
+    scale: float  # how much the loss varies among decisions
+
+
+def open_dates(objective: Objective, dates: Tensor, programs: list[Program]) -> list[Opening]:
+    """Open each date in its own program. Dates often share one, which is then worked on once."""
+    central = {program: _nearest(program, np.zeros(len(program.units))) for program in set(programs)}
+    starts = [central[program] for program in programs]
+    loose = [row for row, program in enumerate(programs) if not _is_tight(program)]
+    programs = list(programs)
+    for row in loose:
+        programs[row], starts[row] = _survey(objective, dates[row, None], programs[row], starts[row])
+    points = objective.theta.new_tensor(np.array(starts))
+    units = objective.theta.new_tensor(np.array([program.units for program in programs]))
+    metrics, scales = _curvature(objective, dates, points, units)
+    return list(map(Opening, programs, starts, metrics.cpu().numpy(), scales.tolist()))
+
+
+def _nearest(program: Program, point: np.ndarray) -> np.ndarray:
+    nearest = Program.without_costs(program.region).nearest(point)
+    assert nearest is not None, "regions are checked before solving"
+    return nearest
+
+
+def _is_tight(program: Program) -> bool:
+    """Whether the limits alone tell how large decisions are, as they do for portfolio weights."""
+    low, high = program.region.box
+    return bool(np.all(high - low <= 10 * program.units)) and (program.region.budget or 0) != 0
+
+
+def _survey(
+    objective: Objective, date: Tensor, program: Program, start: np.ndarray
+) -> tuple[Program, np.ndarray]:
+    """Find the size of good decisions: downhill at lengths of every order, and at the mean outcome."""
+    low, high = program.region.box
+    slope = (
+        objective.at_nominal(date, objective.theta.new_tensor(start[None]))[1][0].nan_to_num().cpu().numpy()
+    )
+    downhill = (
+        -slope / (np.abs(slope).max() or 1)
+        if np.isfinite(slope @ slope) and slope.any()
+        else np.ones(len(start))
+    )
+    candidates = start + np.logspace(-8, 10, 37)[:, None] * downhill
+    outcomes = objective.nominal(date)
+    mean, spread = outcomes.mean[0].cpu().numpy(), outcomes.variances[0].sqrt().cpu().numpy()
+    candidates = np.vstack([mean if len(mean) == len(start) else start, candidates]).clip(low, high)
+    values = objective.at_nominal(date, objective.theta.new_tensor(candidates[None]))[0][0]
+    best = int(values.nan_to_num(torch.inf).argmin())
+    if best == 0 and len(mean) == len(start) and spread.any() and not objective.compound:
+        units = np.maximum(4 * spread, 1e-3 * spread.max())
+    else:
+        size = max(np.abs(start).max(), np.abs(candidates[best]).max() * (best < len(candidates) - 1))
+        widest = (high - low).max()
+        floor = widest * 1e-2 if widest <= 100 else 1.0 * objective.compound
+        units = np.full(len(start), max(size, floor) if best > 1 or floor else np.abs(start).max() or 1.0)
+    program = replace(program, units=units)
+    return program, _nearest(program, candidates[best] if best < len(candidates) - 1 else start)
+
+
+def _curvature(objective: Objective, dates: Tensor, points: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+    """Differences of slopes over a wide step, which see the bend of a loss with kinks as well."""
+    size = points.shape[1]
+    step = 0.2 * (points / units).norm(dim=1).clamp(0.02, 1)[:, None, None]
+    offsets = step * torch.diag_embed(units)
+    values, slopes = objective.at_nominal(
+        dates, points[:, None] + torch.cat([offsets[:, :1] * 0, offsets, -offsets], 1)
+    )
+    if not (values[:, 0].sum() + slopes[:, 0].sum()).isfinite():
+        raise objective.not_finite(
+            "at the first decision tried, the feasible one nearest to zero. Keep its domain inside the feasible set"
+        )
+    slopes = slopes * units[:, None]
+    bends = ((slopes[:, 1 : 1 + size] - slopes[:, 1 + size :]) / (2 * step)).nan_to_num(0, 0, 0)
+    sizes, directions = torch.linalg.eigh((bends + bends.mT) / 2)
+    scales = slopes[:, 0].abs().amax(1) + bends.diagonal(dim1=1, dim2=2).abs().mean(1) * step.flatten()
+    scales = torch.where(scales > 0, scales, 1)
+    # Differences across kinks are noisy; their asymmetry says by how much.
+    noise = (bends - bends.mT).square().mean((1, 2)).sqrt() * size**0.5 / 2
+    sizes = sizes.abs().maximum((noise + 1e-4 * scales)[:, None])
+    return (directions * sizes[:, None]) @ directions.mT / (units[:, None] * units[:, :, None]), scales

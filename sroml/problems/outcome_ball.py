@@ -1,0 +1,136 @@
+"""The ball that measures a change in parameters by what it does to the outcomes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sroml.core.seeds import torch_stream
+from sroml.decisions.outcomes import Outcomes
+from sroml.problems.balls import Ball
+from sroml.problems.geometry import TINY, Geometry
+from sroml.problems.objective import Objective, differentiate, in_chunks
+
+PROBES = 32  # random directions that measure how much each parameter matters
+
+
+class OutcomeBall(Ball):
+    """The generated outcomes change by at most `rho` of their own standard deviations, in root mean square.
+
+    So rho means the same for every generator and every scale of data: 0.1 allows all means to be wrong by a
+    tenth of a standard deviation, or all volatilities by a tenth.
+    """
+
+    def geometry(self, radius: float, objective: Objective, reference: Callable[[], Objective]) -> Geometry:
+        return OutcomeGeometry(2, radius, None, reference())
+
+
+def outcome_change(reference: Objective, dates: Tensor, moves: Tensor) -> Tensor:
+    """The mean square change of the outcomes, each in its own standard deviations, (rows,)."""
+    nominal = reference.nominal(dates)
+    change = reference.outcomes(dates, moves) - nominal
+    squares = (change.mean.square() + change.variances) / _variances(nominal)
+    return squares.mean(1).view(len(dates), -1) @ reference.mix
+
+
+def _variances(outcomes: Outcomes) -> Tensor:
+    """An outcome that never varies gets a tiny variance, so that it can hardly be moved."""
+    variances = outcomes.variances
+    largest = variances.amax(1, keepdim=True)
+    return variances.maximum(1e-12 * torch.where(largest > 0, largest, 1))
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeGeometry(Geometry):
+    """Coordinates scale each parameter by its effect, so that rescaling a network changes nothing."""
+
+    reference: Objective = None  # type: ignore[assignment]
+
+    def moves(self, dates: Tensor, points: Tensor) -> Tensor:
+        return points * self._scales[dates if len(self._scales) > 1 else 0]
+
+    def size(self, dates: Tensor, points: Tensor) -> Tensor:
+        def measure(dates: Tensor, points: Tensor) -> tuple[Tensor]:
+            return (outcome_change(self.reference, dates, self.moves(dates, points)),)
+
+        return in_chunks(measure, self.reference.numbers_per_row, dates, points)[0].sqrt()[:, None]
+
+    def steepest(self, dates: Tensor, gradients: Tensor) -> Tensor:
+        """The natural gradient, by conjugate gradients on the ball's curvature at its centre."""
+        point, residual = torch.zeros_like(gradients), _unit(gradients)
+        direction, left = residual, _dot(residual, residual)
+        for _ in range(6):
+            curved = self._normal(dates, 1e-5 * _unit(direction)) * direction.norm(dim=1, keepdim=True) / 1e-5
+            step = torch.where(left > 1e-8, left / _dot(direction, curved).clamp_min(TINY), 0)
+            point, residual = point + step * direction, residual - step * curved
+            before, left = left, _dot(residual, residual)
+            direction = residual + left / before.clamp_min(TINY) * direction
+        return self.retract(dates, self.radius * _unit(point))
+
+    def uphill(self, dates: Tensor, points: Tensor, gradients: Tensor) -> Tensor:
+        """The gradient of the loss as seen through `retract`, which slides along the surface."""
+        normal = self._normal(dates, points)
+        pressure = _dot(gradients, points) / _dot(normal, points).clamp_min(TINY)
+        along = gradients - pressure.relu() * normal
+        return along * (self.radius / gradients.norm(dim=1, keepdim=True).clamp_min(1e-150))
+
+    def retract(self, dates: Tensor, points: Tensor) -> Tensor:
+        """Along the ray to the surface, by secants on the logarithms, and never outside it."""
+        target = self.radius * (1 - 1e-6)
+        at, slope = points.new_zeros(len(points), 1), points.new_ones(len(points), 1)
+        miss = (self.size(dates, points).clamp_min(TINY) / target).log()
+        for turn in range(60):
+            rows = ((miss > 1e-6) | ((miss < -1e-6) & (miss > -100) & (turn < 6))).flatten().nonzero()[:, 0]
+            if not len(rows):
+                return points * at.exp()
+            step = (-miss[rows] / slope[rows]).clamp(-20, 1.5) - (0.01 * 1.2**turn if turn >= 8 else 0)
+            at[rows] += step
+            now = (self.size(dates[rows], points[rows] * at[rows].exp()).clamp_min(TINY) / target).log()
+            slope[rows], miss[rows] = ((now - miss[rows]) / step).clamp(0.2, 5), now
+        return torch.where(miss > 1e-6, 0, points * at.exp())
+
+    def _normal(self, dates: Tensor, points: Tensor) -> Tensor:
+        """The gradient of half the squared size."""
+
+        def measure(dates: Tensor, points: Tensor) -> tuple[Tensor, ...]:
+            return differentiate(
+                lambda u: outcome_change(self.reference, dates, self.moves(dates, u)) / 2, points
+            )
+
+        return in_chunks(measure, self.reference.numbers_per_row, dates, points)[1]
+
+    @cached_property
+    def _scales(self) -> Tensor:
+        """For each date, the move in each parameter that alone changes the outcomes by about one unit."""
+        reference = self.reference
+        dates = torch.arange(
+            1 if reference.contexts is None else len(reference.contexts), device=reference.theta.device
+        )
+        (effects,) = in_chunks(self._effects, reference.numbers_per_row, dates)
+        return torch.where(effects > 1e-24 * effects.amax(1, keepdim=True), effects.rsqrt(), 0)
+
+    def _effects(self, dates: Tensor) -> tuple[Tensor]:
+        """Hutchinson's estimate of the diagonal of the ball's curvature."""
+        reference, stream = self.reference, torch_stream(0, "effects")
+        moves = reference.centre.new_zeros(len(dates), len(reference.centre)).requires_grad_()
+        total = torch.zeros_like(moves)
+        with torch.enable_grad():
+            scores = (
+                reference.outcomes(dates, moves).values / _variances(reference.nominal(dates)).sqrt()[:, None]
+            )
+        for _ in range(PROBES if scores.requires_grad else 0):
+            signs = (
+                (torch.randint(2, scores.shape[1:], generator=stream) * 2 - 1).to(scores).expand_as(scores)
+            )
+            total += torch.autograd.grad(scores, moves, signs, retain_graph=True)[0].square()
+        return (total / (PROBES * scores[0].numel() * len(reference.mix) ** 2),)
+
+
+def _dot(left: Tensor, right: Tensor) -> Tensor:
+    return (left * right).sum(1, keepdim=True)
+
+
+def _unit(rows: Tensor) -> Tensor:
+    return rows / rows.norm(dim=1, keepdim=True).clamp_min(TINY)

@@ -1,0 +1,71 @@
+"""A problem's decision as a policy of the generator's covariates."""
+
+from dataclasses import KW_ONLY
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from sroml.core.errors import InputError, ConvergenceWarning, warn
+from sroml.probing.batch import Batch, Decisions
+from sroml.probing.policy import Policy
+from sroml.problems.instance import Date, Instance, Settings
+from sroml.problems.stress import contexts_in
+
+if TYPE_CHECKING:
+    from sroml.problems.problem import DecisionProblem
+
+
+class ProblemPolicy(Policy):
+    """Made by `problem.at`. Every state is solved on the same draws, so it always gives the same decision."""
+
+    _: KW_ONLY
+    problem: "DecisionProblem" = None  # type: ignore[assignment]
+    history: Any = None
+    covariates: Any = None
+    holdings: Any = None
+    settings: Settings = Settings()
+
+    has_forecasts = True
+
+    @classmethod
+    def of(cls, problem: "DecisionProblem", history: Any, covariates: Any, holdings: Any, outcome: Any, settings: Settings) -> Self:
+        model = problem.generator
+        if model.training is None or not model.covariate_names:
+            raise InputError(f"at varies the generator's covariates, and {model!r} has none. Fit one with covariates=.")
+        problem.feasible_set.region(labels := problem.decision_labels(model.training.columns), holdings)
+        paired = labels.equals(model.labels)
+        return cls(
+            outcome=outcome,
+            covariance=model.training.cov() * settings.horizon if paired else None,
+            labels=labels,
+            risk_aversion=getattr(problem.loss.terms[0][1], "risk_aversion", 1.0),
+            differentiable=False,
+            problem=problem,
+            history=history,
+            covariates=covariates,
+            holdings=holdings,
+            settings=settings,
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.problem!r}.at(...)"
+
+    def decide(self, states: torch.Tensor) -> torch.Tensor:
+        return self._run(Batch(states, None)).values
+
+    def _run(self, batch: Batch) -> Decisions:
+        problem, horizon = self.problem, self.settings.horizon
+        variables = pd.Index(problem.generator.numeric_covariates) if batch.variables is None else batch.variables
+        states, repeats = batch.columns(variables, "The policy").detach().unique(dim=0, return_inverse=True)
+        contexts = contexts_in(problem.generator, self.history, self.covariates, states, variables, horizon)[:, None]
+        if problem.stress is not None:
+            stressed = problem.stress.contexts(problem.generator, self.history, self.covariates, horizon)
+            contexts = torch.cat([contexts, stressed.expand(len(states), -1, -1)], 1)
+        instance = Instance(problem, [Date(x, self.holdings) for x in contexts], self.settings)
+        answers = instance.solve()
+        if not all(answer.converged for answer in answers):
+            warn("The solve did not converge in some states; their decisions are feasible, but may not be the best.", ConvergenceWarning)
+        decisions = torch.from_numpy(np.array([answer.decision for answer in answers]))
+        return Decisions(decisions[repeats], instance.labels, instance.expected_outcomes()[repeats])

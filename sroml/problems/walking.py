@@ -1,0 +1,178 @@
+"""A decision problem as a rule that a backtest can walk forward."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.backtests import schedule
+from sroml.backtests.backtest import Backtest
+from sroml.backtests.rule import Choice, Rule, Situation
+from sroml.core.errors import InputError, check_count, warn
+from sroml.core.labels import as_history, is_dated, row_name
+from sroml.decisions.support import least_turnover
+from sroml.problems.instance import Settings
+from sroml.problems.solution import solve_all, warn_unconverged
+
+if TYPE_CHECKING:
+    from sroml.problems.problem import DecisionProblem
+
+SEASONED = 250  # the rows that a new asset must have shown before a refit takes it in
+
+
+class ProblemRule(Rule):
+    declared: "DecisionProblem"
+    problem: "DecisionProblem"  # with the latest generator, and only that generator's assets
+    settings: Settings
+    rebalance: int | str
+    window: int | None
+    seasoning: int
+    is_portfolio: bool
+    progress: bool
+
+    def __repr__(self) -> str:
+        return repr(self.declared)
+
+    @property
+    def portfolio(self) -> bool:
+        return self.is_portfolio
+
+    @cached_property
+    def needs_holdings(self) -> bool:
+        parts = [*self.declared.feasible_set.members, *(term for _, term in self.declared.loss.terms)]
+        return any(part.needs_holdings for part in parts)
+
+    @property
+    def least_history(self) -> int:
+        return self.seasoning
+
+    def labels(self, columns: pd.Index) -> pd.Index:
+        return self.declared.decision_labels(columns)
+
+    def refitted(self, situation: Situation) -> Rule:
+        history = situation.history[situation.assets].iloc[-(self.window or 0) :].dropna()
+        model = self.declared.generator.fit(
+            history, situation.covariates, self.settings.seed, progress=self.progress
+        )  # type: ignore[attr-defined]
+        problem = self.declared.under(model)
+        if len(situation.assets) < situation.history.shape[1]:
+            problem = problem._with(
+                loss=problem.loss.among(history.columns),
+                feasible_set=problem.feasible_set.among(history.columns),
+            )
+        return self._with(problem=problem)
+
+    def decide(self, situations: Sequence[Situation]) -> Iterator[Choice]:
+        problem, dates = self.problem, []
+        for situation in situations:
+            history, holdings = situation.history, situation.holdings
+            known = history.columns if problem.generator.labels is None else problem.generator.labels
+            barred = (
+                ()
+                if len(situation.assets) == history.shape[1]
+                else tuple(known[~known.isin(situation.assets)])
+            )
+            if not known.equals(history.columns):
+                history = history[known]
+            if barred:  # the generator still wants their rows
+                history = history.fillna(dict.fromkeys(barred, 0.0))
+            if holdings is not None:
+                holdings = holdings[problem.decision_labels(known)]
+                problem = _within_reach(problem, holdings, barred, situation.date)
+            context = history if problem.generator.reads_history else None
+            dates.append(problem.date(context, situation.covariates, holdings, self.settings.horizon, barred))
+        for solution in solve_all(problem, dates, self.settings, self.progress and len(dates) > 1):
+            yield Choice(solution.decision, solution)
+
+    def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
+        loss, decided, values = (
+            self.declared.loss.aligned(decisions.columns),
+            decisions.to_numpy(),
+            outcomes.to_numpy(),
+        )
+        costs = np.abs(decided - holdings.to_numpy()) @ loss.cost_rates(decisions.columns)
+        if self.is_portfolio or self.settings.horizon == 1:
+            losses = loss.in_each_row(decided, values, self.settings.count) + costs
+            return None if self.is_portfolio and not np.isfinite(losses).all() else losses
+        # An order covers its whole period. The rows share its loss, and a short period is scaled up first.
+        starts = schedule.action_rows(outcomes.index, 0, self.rebalance, "rebalance")
+        lengths = np.diff(starts, append=len(values))
+        totals = np.add.reduceat(values, starts) * (self.settings.horizon / lengths[:, None])
+        return np.repeat(
+            loss.in_each_row(decided[starts], totals, self.settings.count) / self.settings.horizon, lengths
+        )
+
+
+def _within_reach(
+    problem: "DecisionProblem", holdings: pd.Series, barred: tuple[Any, ...], date: Any
+) -> "DecisionProblem":
+    """The problem with its turnover limit waived for the first purchase, and widened if the others demand it."""
+    members = problem.feasible_set.members
+    limited = [member for member in members if member.needs_holdings]
+    if not limited:
+        return problem
+    others = problem.feasible_set.of([member for member in members if not member.needs_holdings])
+    if not holdings.any():
+        return problem._with(feasible_set=others)
+    needed = least_turnover(others.region(holdings.index).without(barred), holdings.to_numpy())
+    if needed <= min(member.limit for member in limited):
+        return problem
+    warn(
+        f"On {row_name(date)} the other limits needed a turnover of {needed:.4g}, so {limited[0]!r} gave way."
+    )
+    return problem._with(feasible_set=others & limited[0]._with(limit=needed * (1 + 1e-6)))
+
+
+def backtest(
+    problem: "DecisionProblem",
+    outcomes: Any,
+    settings: Settings,
+    *,
+    own_horizon: bool,
+    window: int | None,
+    **walk: Any,
+) -> Backtest:
+    model, refits = problem.generator, walk["refit"] is not None
+    if refits and not hasattr(model, "fit"):
+        raise InputError(f"refit needs a generator that can fit, such as sr.Gaussian(), not {model!r}.")
+    if window is not None and not refits:
+        raise InputError("window limits the rows that a refit uses; give refit= as well.")
+    table = as_history(outcomes, "outcomes", None if refits else model.labels, gaps=True)
+    first = schedule.start_row(table.index, walk["start"])
+    if not refits and model.training is not None:
+        _warn_of_training_rows(model.training, table.iloc[first:])
+    if not own_horizon:
+        settings = settings._with(horizon=schedule.rows_held(table.index, walk["rebalance"]))
+    longest = int(table.iloc[:first].count().max())
+    seasoning = (
+        min(SEASONED, longest, check_count(SEASONED if window is None else window, "window", least=2))
+        if refits
+        else min(1, longest)
+    )
+    portfolio = problem.is_portfolio(table.columns, table.to_numpy())
+    if walk["costs"] is None:
+        walk["costs"] = problem.loss.cost_rates(table.columns) if portfolio else 0
+    rule = ProblemRule(
+        problem, problem, settings, walk["rebalance"], window, seasoning, portfolio, walk["progress"]
+    )
+    result = rule.backtest(table, **walk)
+    warn_unconverged(result.solutions)
+    return result.annotated(
+        settings={"draws": settings.count, "horizon": settings.horizon, "seed": settings.seed}
+    )
+
+
+def _warn_of_training_rows(training: pd.DataFrame, scored: pd.DataFrame) -> None:
+    if is_dated(training.index) and is_dated(scored.index):
+        seen = schedule.clock_times(scored.index) <= schedule.clock_times(training.index)[-1]  # type: ignore[index]
+    else:
+        known = set(map(bytes, np.ascontiguousarray(training.to_numpy())))
+        seen = np.array([bytes(row) in known for row in np.ascontiguousarray(scored.to_numpy())])
+        seen = np.logical_and.accumulate(seen) & seen[:3].all()  # one row can repeat by chance
+    if seen.any():
+        warn(
+            f"The backtest scores {seen.sum()} rows from the generator's training data or before it, so it flatters "
+            f"the generator. Start after {row_name(training.index[-1])}, or pass refit=."
+        )
