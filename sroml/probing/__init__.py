@@ -1,5 +1,6 @@
 """Policies, behaviours, priors, samplers and explanations."""
 
+from sroml.probing.anchors import Timeline, explain_months
 from sroml.probing.behaviours import Behaviour
 from sroml.probing.explanation import Explanation
 from sroml.probing.policy import Policy
@@ -22,5 +23,7 @@ __all__ = [
     "Quantity",
     "RegimeClassifier",
     "Sampler",
+    "Timeline",
     "VARPrior",
+    "explain_months",
 ]

@@ -130,8 +130,9 @@ class Explanation(Declaration):
 
     @property
     def modes(self) -> pd.Series:
-        """The share of the states in each separate mode, largest first."""
-        return pd.Series(np.bincount(self._modes) / len(self._modes), name="share").rename_axis("mode")
+        """The share of each separate mode among the states that show the behaviour, largest first."""
+        counts = np.bincount(self._modes[self._modes >= 0])
+        return pd.Series(counts / counts.sum(), name="share").rename_axis("mode")
 
     @property
     def representatives(self) -> pd.DataFrame:
@@ -218,7 +219,7 @@ class Explanation(Declaration):
 
     @staticmethod
     def side_by_side(results: Mapping[Any, "Explanation"]) -> pd.DataFrame:
-        """A row for each explanation, with its shift from the prior in each variable.
+        """A column for each explanation: its verdict, then its shift from the prior in each variable.
 
         `agreement` is the cosine between its shift and the first one's: 1 is the same story, −1 the opposite.
         """
@@ -226,7 +227,7 @@ class Explanation(Declaration):
         filled = shifts.fillna(0).to_numpy()
         directions = filled / np.maximum(np.linalg.norm(filled, axis=1, keepdims=True), 1e-300)
         facts = pd.DataFrame([result._facts for result in results.values()], shifts.index)
-        return pd.concat([facts.assign(agreement=directions @ directions[0]), shifts], axis=1)
+        return pd.concat([facts.assign(agreement=directions @ directions[0]), shifts], axis=1).T
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -255,7 +256,11 @@ class Explanation(Declaration):
 
     @cached_property
     def _modes(self) -> np.ndarray:
-        return find_modes(self._positions)
+        """Each state's mode. States that miss an event which others show get −1."""
+        counted = self._shown | (self._shown.mean() < 0.5)
+        modes = np.full(len(counted), -1)
+        modes[counted] = find_modes(self._positions[counted])
+        return modes
 
     @property
     def _prior_states(self) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from sroml.core.declaration import Declaration
 _MOST_COMPONENTS = 16
 _WORTHWHILE = 0.03  # nats of held-out log density that a round of splits must gain
 _WIDE_SHARE, _PRIOR_SHARE = 0.1, 0.02
+_PARTS = ("means", "axes", "spreads")
 
 
 class Mixture(Declaration):
@@ -62,22 +63,23 @@ class Mixture(Declaration):
         components = np.searchsorted(self.weights.cumsum()[:-1], rng.random(count))
         return self.means[components] + self.noise(components, rng)
 
+    def joined(self, other: "Mixture", share: float) -> "Mixture":
+        """This mixture with `share` of its weight given to another."""
+        weights = np.concatenate([(1 - share) * self.weights, share * other.weights])
+        means, axes, spreads = (np.concatenate([getattr(x, name) for x in (self, other)]) for name in _PARTS)
+        return Mixture(weights, means, axes, spreads)
+
     @cached_property
     def defended(self) -> "Mixture":
-        """With a wider copy of each component, and the prior, so that no plausible state is out of reach."""
+        """With a wider copy of each component, and last the prior, so that no state is out of reach."""
         prior = Mixture.standard(self.means.shape[1])
         widened = np.where(
             self.spreads < 1, np.minimum(np.sqrt(self.spreads), 3 * self.spreads), self.spreads
         )
         widened *= 1 + 1 / np.sqrt(2 * self.means.shape[1])
         level = np.sqrt(self.weights) / np.sqrt(self.weights).sum()  # small modes get more than their share
-        weights = [(1 - _WIDE_SHARE - _PRIOR_SHARE) * self.weights, _WIDE_SHARE * level, [_PRIOR_SHARE]]
-        return Mixture(
-            np.concatenate(weights),
-            np.concatenate([self.means, self.means, prior.means]),
-            np.concatenate([self.axes, self.axes, prior.axes]),
-            np.concatenate([self.spreads, widened, prior.spreads]),
-        )
+        wide = Mixture(level, self.means, self.axes, widened)
+        return self.joined(wide, _WIDE_SHARE).joined(prior, _PRIOR_SHARE)
 
 
 def fit_mixture(points: np.ndarray, weights: np.ndarray) -> Mixture:
@@ -127,15 +129,18 @@ def _maximise(points: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> Mi
 def _denoised(variances: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Principal variances (c, d) from so many points (c, 1), corrected for sampling noise.
 
-    A behaviour bends few directions, and the rest keep the prior's variance of 1. Those that chance could
-    have moved from 1 (the Marchenko-Pastur band) are pooled; chance has made the narrow ones too narrow.
+    A behaviour bends few directions, and the rest share one variance. Those that differ by no more than
+    chance (the Marchenko-Pastur band) are pooled. Chance has made the narrow ones too narrow.
     """
     ratio = variances.shape[1] / counts
-    band = (variances >= (1 - np.sqrt(ratio)) ** 2) & (variances <= (1 + np.sqrt(ratio)) ** 2)
+    usual = np.median(variances, axis=1, keepdims=True) / (1 - np.minimum(ratio, 1) / 3)
+    band = (variances >= usual * (1 - np.sqrt(ratio)) ** 2) & (variances <= usual * (1 + np.sqrt(ratio)) ** 2)
     pooled = (variances * band).sum(1, keepdims=True) / np.maximum(band.sum(1, keepdims=True), 1)
     narrow = np.minimum(variances / (1 - np.minimum(ratio + 2 / counts, 0.7)) ** 2, np.maximum(variances, 1))
     enough = counts > 1.5 * variances.shape[1] + 2
-    return np.where(enough, np.where(band, pooled, np.maximum(narrow, 1e-24)), 1.0)
+    return np.where(
+        enough, np.where(band & (band.sum(1, keepdims=True) > 1), pooled, narrow).clip(1e-24), 1.0
+    )
 
 
 def _halved(mixture: Mixture, points: np.ndarray, weights: np.ndarray) -> np.ndarray:

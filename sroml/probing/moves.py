@@ -47,7 +47,7 @@ class Moves(Declaration):
         if self.gains[GLOBAL] >= _EASY:
             return (GLOBAL, GLOBAL, GLOBAL, LOCAL, GLOBAL, GLOBAL, GLOBAL)
         best = int(np.argmax(self.gains))
-        return (GLOBAL, PARTIAL, LOCAL, best, best, best, best)
+        return (GLOBAL, PARTIAL, LOCAL) + 6 * (best,)
 
     def make(self, move: int, crowd: Crowd, rng: np.random.Generator) -> Outcome:
         if move == LOCAL:
@@ -92,7 +92,9 @@ class Moves(Declaration):
         acceptance = self.make(move, crowd, rng).acceptance
         jumps = ((crowd.positions - before) ** 2).mean(0) / (2 * crowd.positions.var(0) + 1e-300)
         steps, gains, miss = list(self.steps), list(self.gains), 0.0
-        gains[move] = float(min(jumps.mean(), acceptance))
+        # A move that is seldom accepted is judged over several turns.
+        trust = min(1.0, 0.05 + len(crowd) * max(acceptance, gains[move]) / 30)
+        gains[move] += trust * float(min(jumps.mean(), acceptance) - gains[move])
         if move == PARTIAL or (move == LOCAL and self.sampler.step is None):
             miss = acceptance - (self.sampler.aim if move == LOCAL else _PARTIAL_AIM)
             change = 1.6 * miss - (acceptance < 0.02)

@@ -24,7 +24,7 @@ from sroml.probing.target import BudgetSpent, Target
 from sroml.probing.tempering import Tempering
 
 _LEAST_BUDGET = 500
-_PARTICLES = 192  # in each population
+_PARTICLES = 160  # in each population
 _SIDE_ESS = 400
 _SIDE_SHARE, _TEMPERING_SHARE, _TUNING_SHARE = 0.5, 0.75, 0.5  # of the evaluations left at the time
 

@@ -1,6 +1,6 @@
 """Warm-up: start from the prior and lower the temperature in steps, with resampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -16,9 +16,11 @@ DIVERGENCE = 2.0
 
 _MISSED = 0.075  # aimed at, so that sampling error rarely takes the share below SHOWN
 _KEPT = 0.3  # the effective share of particles that a step in temperature leaves
-_RENEWAL, _MOST_MOVES = 0.9, 14
+_RENEWAL, _MOST_MOVES = 0.5, 14
 _MOST_STAGES = 200
-_STALLED = 0.01
+_DRIFT = 0.25  # standard deviations by which moves may change the mean of G in a crowd that is in balance
+_COMMON, _NEGLIGIBLE = 0.04, 1e-3
+_STALLED = 0.02
 _SEARCH = 8  # crowds' worth of draws, before an event is called unreachable
 
 Enough = Callable[[np.ndarray], bool]
@@ -30,7 +32,7 @@ class Tempering:
 
     def __init__(self, crowd: Crowd, moves: Moves, rng: np.random.Generator) -> None:
         self.crowd, self.moves, self.rng, self.target = crowd, moves, rng, crowd.target
-        self.unreachable = False
+        self.unreachable, self._prior_values = False, crowd.values
 
     def to_temperature(self, betas: np.ndarray) -> None:
         """Go from the prior to a stated temperature."""
@@ -38,14 +40,15 @@ class Tempering:
         while left > 0:
             left -= self._cool(betas, lambda _: False, most=left)[0]
         self.crowd = self.crowd.rows(np.arange(len(self.crowd)), betas)
+        self._find_lost_modes()
 
     def automatic(self) -> bool:
         """Choose the temperature. Returns False if it could neither show the events nor rule them out."""
         if not self._show_events():
             return self.unreachable
-        if self.target.is_event.all():
-            return True
-        self._diverge()
+        if not self.target.is_event.all():
+            self._diverge()
+        self._find_lost_modes()
         return self._show_events()
 
     def _show_events(self) -> bool:
@@ -55,7 +58,7 @@ class Tempering:
             if 1 - missed.any(1).mean() >= SHOWN + 0.01:
                 return True
             beyond = np.median((self.crowd.positions**2).sum(1)) > target.law.reach
-            if not beyond and self.moves.gains[GLOBAL] > 0.2:
+            if not beyond and self.moves.gains[GLOBAL] > 0.3:
                 easy = self.crowd, self.moves
             if not (missed.any(1).all() and (beyond or self._stalled())):
                 self._cool_events(missed)
@@ -87,13 +90,8 @@ class Tempering:
 
         Tempering only follows slopes. This finds what lies beyond a plateau or a local ceiling.
         """
-        target, law, size = self.target, self.target.law, len(self.crowd)
-        scales = np.linspace(1, np.sqrt(law.reach / (law.dimension + 1)), _SEARCH)
-        drawn = [law.draw_wide(size, self.rng, scale) for scale in scales]
-        positions, log_weights = (np.concatenate(part) for part in zip(*drawn, strict=True))
-        plausible = np.isfinite(log_weights) & ((positions**2).sum(1) <= law.reach)
-        positions, log_weights = positions[plausible], log_weights[plausible] - np.log(len(positions))
-        values = np.concatenate([target.evaluate(part) for part in np.array_split(positions, _SEARCH)])
+        target, size = self.target, len(self.crowd)
+        positions, values, log_weights = self._far_and_wide(np.linspace(0, 1, _SEARCH))
         reached = target.gaps(self.crowd.values).min()
         closer = np.flatnonzero(
             target.gaps(values) < reached - max(_STALLED * min(reached, 1), 1e-9 * reached)
@@ -111,9 +109,53 @@ class Tempering:
         leading = np.argsort(-log_weights)[: size // 4]
         rows = np.resize(closer[leading], size).reshape(-1, POPULATIONS).T.ravel()
         self.crowd = Crowd(target, positions[rows], values[rows], beta * direction)
-        for _ in range(4):
-            self._resample(np.zeros(size), self.crowd.betas)
+        self._rebalance()
         return True
+
+    def _far_and_wide(self, reaches: Iterable[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Plausible positions, their values and the log prior mass that each stands for.
+
+        Each reach draws a crowd's worth: 0 as the prior does, 1 out to the edge of the plausible region.
+        """
+        law, found = self.target.law, []
+        for reach in reaches:
+            scale = 1 + reach * (np.sqrt(law.reach / (law.dimension + 1)) - 1)
+            positions, log_weights = law.draw_wide(len(self.crowd), self.rng, scale)
+            plausible = np.isfinite(log_weights) & ((positions**2).sum(1) <= law.reach)
+            if plausible.any():
+                found.append(
+                    (positions[plausible], self.target.evaluate(positions[plausible]), log_weights[plausible])
+                )
+        positions, values, log_weights = (np.concatenate(part) for part in zip(*found, strict=True))
+        return positions, values, log_weights - np.log(len(self.crowd) * len(found))
+
+    def _find_lost_modes(self) -> None:
+        """Tempering loses a mode that no slope leads to. Look for one, and let global moves fill it."""
+        crowd, target, mixture = self.crowd, self.target, self.moves.mixture
+        energy = target.penalties(crowd.values) @ crowd.betas
+        typical = np.quantile(energy, 0.95) + 1
+        seen = (target.penalties(self._prior_values) @ crowd.betas <= typical).mean()
+        if seen > _COMMON:  # the prior's own draws have shown every mode that matters
+            return
+        positions, values, log_weights = self._far_and_wide([0.6] if seen > _COMMON / 6 else [0.6, 0.9])
+        wide_energy = target.penalties(values) @ crowd.betas
+        lost = (wide_energy <= typical) & (mixture.defended.split_density(positions)[1][-1] > 0.5)
+        log_mass = np.median(crowd.log_density - mixture.defended.log_density(crowd.positions))
+        if np.logaddexp.reduce((log_weights - wide_energy)[lost]) < log_mass + np.log(_NEGLIGIBLE):
+            return
+        # Only where they lie is learnt from these draws: they are spread far wider than the target.
+        found = fit_mixture(np.tile(positions[lost], (2, 1)), np.ones(2 * lost.sum()))
+        self.moves = self.moves._with(
+            mixture=mixture.joined(found._with(spreads=found.spreads.clip(max=1)), 0.5)
+        )
+        for _ in range(2):
+            self.moves.make(GLOBAL, crowd, self.rng)
+        self._rebalance()
+
+    def _rebalance(self) -> None:
+        """Refit and move at the same temperature, so that new states come to their right share."""
+        for _ in range(4):
+            self._resample(np.zeros(len(self.crowd)), self.crowd.betas)
 
     def _diverge(self) -> None:
         """Cool the terms that are no events, until the crowd is DIVERGENCE from where it started."""
@@ -157,7 +199,7 @@ class Tempering:
         return step, weights(step)
 
     def _resample(self, log_weights: np.ndarray, betas: np.ndarray) -> None:
-        """Resample each population by itself, refit the proposal, and move."""
+        """Resample each population by itself, refit the proposal, and move until G stops drifting."""
         log_weights = log_weights.reshape(POPULATIONS, -1)
         weights = np.exp(log_weights - log_weights.max(1, keepdims=True))
         weights /= weights.sum(1, keepdims=True)
@@ -170,7 +212,13 @@ class Tempering:
         ]
         self.moves = self.moves._with(mixture=fit_mixture(self.crowd.positions, weights.ravel()))
         self.crowd = self.crowd.rows(np.concatenate(rows), betas)
-        self.moves = self.moves.stirred(self.crowd, self.rng, _RENEWAL, _MOST_MOVES)
+        for _ in range(_MOST_MOVES):
+            before = self.target.penalties(self.crowd.values) @ betas
+            self.moves = self.moves.stirred(self.crowd, self.rng, _RENEWAL, _MOST_MOVES)
+            after = self.target.penalties(self.crowd.values) @ betas
+            if abs(before.mean() - after.mean()) <= max(_DRIFT, 3 / len(after) ** 0.5) * after.std() + 1e-6:
+                break
+            self.moves = self.moves._with(mixture=fit_mixture(self.crowd.positions, np.ones(len(after))))
 
 
 def _added_divergence(weights: np.ndarray, energy: np.ndarray, beta: float) -> float:
