@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from sroml.backtests.rule import Choice, Rule, Situation
-from sroml.backtests.scoring import realised_losses
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, check_count, check_kind
 from sroml.decisions import FeasibleSet, MeanVariance, Simplex
 from sroml.decisions.losses import as_loss
+
+_DRAWS = 1000  # as many as a solve shows a user's loss by default
 
 
 class Baseline(Rule):
@@ -37,7 +38,11 @@ class Baseline(Rule):
         return 0 if self.loss is None else self.loss.cost_rates(labels)
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
-        return None if self.loss is None else realised_losses(self.loss, decisions, outcomes, holdings)
+        if self.loss is None:
+            return None
+        loss = self.loss.aligned(decisions.columns)
+        costs = (decisions - holdings).abs().to_numpy() @ loss.cost_rates(decisions.columns)
+        return loss.in_each_row(decisions.to_numpy(), outcomes.to_numpy(), _DRAWS) + costs
 
 
 class EqualWeight(Baseline):
@@ -110,7 +115,7 @@ class Strategy(Baseline):
         if not callable(self.function):
             raise InputError(f"Strategy needs a function of the history, not {brief(self.function)}.")
         if self.portfolio is None:
-            self._set(portfolio=self.loss is None or all(term.portfolio for _, term in self.loss.terms))
+            self._set(portfolio=self.loss is None or any(term.portfolio for _, term in self.loss.terms))
         if not self.portfolio and self.loss is None:
             raise InputError("Strategy(portfolio=False) has no returns to be judged by; give it a loss=.")
 

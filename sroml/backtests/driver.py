@@ -12,7 +12,7 @@ from sroml.backtests.backtest import Backtest
 from sroml.backtests.ledger import Ledger, PortfolioLedger
 from sroml.backtests.rule import Choice, Rule, Situation
 from sroml.core.errors import InputError, check_kind, listing, warn
-from sroml.core.labels import as_array, as_history, as_vector, check_unique, row_name
+from sroml.core.labels import as_array, as_history, as_vector, check_returns, check_unique, row_name
 from sroml.core.progress import progress_bar
 from sroml.data.timeline import check_order
 
@@ -69,7 +69,7 @@ def walk_forward(
         for choice in walk.run(rule, rows, refits):
             solutions.append(choice.solution)
             bar.update()
-    settings = {"rule": repr(rule), "rebalance": rebalance, "refit": refit}
+    settings: dict[str, Any] = {"rule": repr(rule), "rebalance": rebalance, "refit": refit}
     if isinstance(walk.ledger, PortfolioLedger):
         least, most = walk.ledger.rates.min(), walk.ledger.rates.max()
         settings["cost rate"] = float(most) if least == most else f"{least:g} to {most:g}"
@@ -106,11 +106,12 @@ class _Walk:
             yield from zip(batch, rule.decide([self.situation(row, rule) for row in batch]), strict=True)
 
     def situation(self, row: int, rule: Rule) -> Situation:
+        columns, tradable = self.table.columns, self.tradable[row]
         return Situation(
             date=self.table.index[row],
             history=self.table.iloc[:row],
             covariates=None if self.covariates is None else self.covariates.iloc[: row + 1],
-            assets=self.table.columns[self.tradable[row]],
+            assets=columns if tradable.all() else columns[tradable],
             horizon=self.horizon,
             holdings=pd.Series(self.ledger.current, self.labels, copy=True) if rule.needs_holdings else None,
         )
@@ -178,27 +179,11 @@ def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, cos
     if (wrong := rates[(rates < 0) | (rates >= 1)]).size:
         raise InputError(f"costs must be fractions from 0 to below 1 (0.001 is 10 bp), not {wrong[0]:g}.")
     if rule.portfolio:
-        _check_returns(table)
+        check_returns(table, "outcomes")
         return PortfolioLedger(earned, held, rates)
     if rates.any():
         raise InputError("costs applies to portfolios only. Put the cost of changing an order in the loss.")
     return Ledger(earned, held)
-
-
-def _check_returns(table: pd.DataFrame) -> None:
-    values = table.to_numpy()
-    if (values < -1.05).any():  # a total loss, less a period's interest, lies above this
-        row, column = np.argwhere(values < -1.05)[0]
-        raise InputError(
-            f"outcomes is {values[row, column]:g} in column {table.columns[column]!r} at "
-            f"{row_name(table.index[row])}, which is more than a total loss. Give simple returns as "
-            "fractions, so that 0.01 is 1%."
-        )
-    if (typical := np.nanmedian(np.abs(values))) > 0.5:
-        raise InputError(
-            f"outcomes looks like prices or percentages: its typical size is {typical:.3g}. Give simple "
-            "returns as fractions; to_returns makes them from prices."
-        )
 
 
 def _result(

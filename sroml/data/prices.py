@@ -105,6 +105,8 @@ def _prices(table: Table, column: str | Sequence[str] | None) -> pd.DataFrame:
     labels = next((headings[name] for name in _ASSET_COLUMNS if name in headings), None)
     table = dataclasses.replace(table, label_column=labels)
     prices = table.numbers(*price_columns(table, column, _SUFFIX.sub("", table.source)))
+    if prices.isna().all(axis=None):
+        raise InputError(f"{table.source} has only empty cells for its prices. Name another with column=.")
     if labels is not None:
         return _widened(table, prices, pd.Index(table.cells[:, labels], dtype=str))
     check_not_one_asset(prices, table.source)

@@ -21,7 +21,7 @@ def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
 
 
 def check_order(index: pd.Index, name: str) -> None:
-    """Real dates are sorted on the way in. Labels that only look like dates must show that they are in order."""
+    """Real dates are sorted on the way in. Labels that only look like dates must be in order already."""
     if index.to_flat_index().hasnans:
         raise InputError(f"{name} has a row with no date. Drop that row.")
     if is_dated(index):

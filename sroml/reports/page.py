@@ -72,7 +72,8 @@ def shown(value: Any) -> str:
     if isinstance(value, numbers.Integral):
         return str(value)
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e15 else f"{value + 0:.4g}"
+        number = float(value) + 0  # the sum turns −0 into 0
+        return f"{number:,.0f}" if 1e3 <= abs(number) < 1e15 else f"{number:.4g}"
     return row_name(value) if isinstance(value, str | pd.Timestamp | pd.Period) else brief(value)
 
 

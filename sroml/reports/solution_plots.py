@@ -34,7 +34,7 @@ def draw_decisions(axes: Axes, decisions: pd.DataFrame, *, weights: bool = True)
     }
     names = [style.plain(label, 18) for label in drawn.index]
     crowded = len(names) * (max(map(len, names)) + 1) > 85
-    axes.set_xticks(places, names, **({"rotation": 45, "ha": "right"} if crowded else {}))
+    axes.set_xticks(places, names, rotation=45 * crowded, ha="right" if crowded else "center")
     padding = max(0.6, (6 - len(drawn)) / 2)  # keeps one asset's bars from filling the panel
     axes.set_xlim(-padding, len(drawn) - 1 + padding)
     axes.axhline(0, color=style.GREY, linewidth=0.8)

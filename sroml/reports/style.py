@@ -110,7 +110,8 @@ def stack(axes: Axes, positions: np.ndarray, table: pd.DataFrame, step: Any = No
     bands = [(table.columns[column], [column], PALETTE[rank]) for rank, column in enumerate(order[:named])]
     if named < len(order):
         bands.append((f"{len(order) - named} others", list(order[named:]), "#c5ccd4"))
-    entries, values, floors = {}, table.to_numpy(), np.zeros((2, len(table)))
+    entries: dict[Any, Any] = {}
+    values, floors = table.to_numpy(), np.zeros((2, len(table)))
     for label, columns, colour in bands:
         for floor, side in zip(floors, (np.maximum, np.minimum), strict=True):
             top = floor + side(values[:, columns], 0).sum(axis=1)

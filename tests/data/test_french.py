@@ -37,7 +37,8 @@ Missing data are indicated by -99.99 or -999.
 
 Copyright 2024 The authors
 """
-FACTORS = "An introduction.\n\n,Mkt-RF,RF\n202311,8.5,0.4\n\n Annual Factors: January-December \n,Mkt-RF,RF\n2023,21.5,5\n"
+FACTORS = "An introduction.\n\n,Mkt-RF,RF\n202311,8.5,0.4\n\n"
+FACTORS += " Annual Factors: January-December \n,Mkt-RF,RF\n2023,21.5,5\n"
 
 
 def read(*table, text=PORTFOLIOS):

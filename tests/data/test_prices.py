@@ -52,6 +52,8 @@ LAYOUTS = {
     "2024-01-12,1,998.5,1,10\n2024-01-15,1,1001.25,1,11\n2024-02-01,1,1234,1,12",
     "joined names": "Date,A.Close,A.Adjusted,B.Close,B.Adjusted\n"
     "2024-01-12,1,998.5,1,10\n2024-01-15,1,1001.25,1,11\n2024-02-01,1,1234,1,12",
+    "some volumes": "Date,A Close,A Volume,B Close\n"
+    "2024-01-12,998.5,1,10\n2024-01-15,1001.25,1,11\n2024-02-01,1234,1,12",
     "long": "<TICKER>,<DATE>,<OPEN>,<CLOSE>\nA,20240112,1,998.5\nA,20240115,1,1001.25\nA,20240201,1,1234\n"
     "B,20240112,1,10\nB,20240115,1,11\nB,20240201,1,12",
 }
@@ -86,6 +88,7 @@ def test_exports_of_one_asset_give_the_best_close(write, text):
         "12/01/2024|15/01/2024|01/02/2024",
         "1/12/2024|1/15/2024|2/1/2024",
         "1/12/24|1/15/24|2/1/24",
+        "12.01.24|15.01.24|01.02.24",
         "2024/1/12|2024/1/15|2024/2/1",
         "12-Jan-24|15-Jan-24|1-Feb-24",
         "12 janv. 2024|15 janv. 2024|1 févr. 2024",
@@ -126,6 +129,7 @@ def test_number_spellings_with_and_without_arrow(write, prices, storage):
         (column(["2024-01-12"], ["1.234"]), "decimal", ",", "2024-01-12", 1234),
         (column(["2024-01-12"], ["1.234"]), "decimal", ".", "2024-01-12", 1.234),
         ('Date,A\n2024-01-12,"1,234"', "decimal", ".", "2024-01-12", 1234),
+        ("Date,Close,Adj Close\n2024-01-12,5,", "column", "close", "2024-01-12", 5),
         ("Date,Bid,Ask\n2024-01-12,5,6", "column", "ask", "2024-01-12", 6),
         ("Date,Price,Gold\n2024-01-12,5,6", "column", ["Gold", "Price"], "2024-01-12", 6),
         ("Date,Ticker,px,size\n2024-01-12,A,5,6", "column", "px", "2024-01-12", 5),
@@ -147,7 +151,7 @@ def test_what_only_seems_ambiguous(write):
 
 
 def test_tickers_that_look_like_fields_or_missing_values(write):
-    tickers = ["LOW", "NAV", "NA", "7203", "BRK.B"]
+    tickers = ["LOW", "NAV", "NA", "7203", "Small Value"]
     prices = sr.read_prices(write(f"Date,{','.join(tickers)}\n2024-01-12,1,2,3,4,5"))
     assert prices.iloc[0].to_dict() == dict(zip(tickers, range(1, 6), strict=True))
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from sroml.core.errors import InputError, check_choice
 
-MOST_BYTES = 2**30
+MOST_BYTES = 2**29
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 

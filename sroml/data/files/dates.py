@@ -92,14 +92,13 @@ def _only_reading(text: pd.Series, source: str, dayfirst: bool | None) -> pd.Ser
         raise InputError(
             f"{source} has dates like {text.iloc[0]!r}. If that is a year, pass date_format='%b %y'."
         )
-    if len(fitting) > 1 and "%y %m %d" in fitting:
-        # Nearly any two-digit year could be a day, so this reading counts only if it puts rows in order.
-        if _is_ordered(days := fitting.pop("%y %m %d")) and len(days) > 1:
-            raise InputError(
-                f"{source} has dates like {text.iloc[0]!r}, where the year could be first or last. "
-                "Pass dayfirst=True or False if it is last, or else date_format=, such as '%y-%m-%d'."
-            )
+    year_first = fitting.pop("%y %m %d", None) if len(fitting) > 1 else None
     first, *others = fitting.values()
+    if year_first is not None and _is_rival(year_first, first, text):
+        raise InputError(
+            f"{source} has dates like {text.iloc[0]!r}, where the year could be first or last. "
+            "Pass dayfirst=True or False if it is last, or else date_format=, such as '%y-%m-%d'."
+        )
     dotted = text.str.match(r"\d\d?\.").all()  # nobody who writes 01.02.2024 means January
     for other in others:
         if not dotted and (differ := first != other).any():
@@ -117,8 +116,11 @@ def _parsed(parts: pd.Series, form: str) -> pd.Series:
     return days
 
 
-def _is_ordered(days: pd.Series) -> bool:
-    return days.is_monotonic_increasing or days.is_monotonic_decreasing
+def _is_rival(year_first: pd.Series, year_last: pd.Series, text: pd.Series) -> bool:
+    """Nearly any two-digit year could be a day, so more than a fit must speak for putting it first."""
+    ordered = year_first.is_monotonic_increasing or year_first.is_monotonic_decreasing
+    closer = year_first.max() - year_first.min() < year_last.max() - year_last.min()
+    return ordered and (closer or "-" in text.iloc[0])
 
 
 def _with_times(days: pd.Series, text: pd.Series, source: str) -> pd.Series:

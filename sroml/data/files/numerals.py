@@ -44,7 +44,8 @@ def read_numbers(
 
     def quote(wrong: np.ndarray) -> str:
         row, column = np.unravel_index(wrong.argmax(), values.shape)
-        return f"{source} has {values[row, column]!r} on line {cells.index[row]}, column {cells.columns[column]!r}"
+        place = f"line {cells.index[row]}, column {cells.columns[column]!r}"
+        return f"{source} has {values[row, column]!r} on {place}"
 
     decimal = decimal or decimal_mark(values[:500]) or decimal_mark(others)
     if decimal is None:

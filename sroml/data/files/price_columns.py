@@ -10,25 +10,28 @@ from sroml.core.errors import InputError, listing
 from sroml.data.files.cells import key
 from sroml.data.files.table import Table
 
-# Names as `key` spells them, from the best price to the worst.
-_ADJUSTED = {
-    *"adjclose adjustedclose adjusted closeadj closeadjusted adjcloseprice adjustedcloseprice adjprice".split(),
-    *"adjustedprice bereinigterschlusskurs adjschluss adjschlusskurs cierreajustado clotureajustee".split(),
-}
-_CLOSE = {
-    *"close closelast closeprice closingprice pxlast schluss schlusskurs zamkniecie cloture cierre".split(),
-    *"chiusura fechamento slot slotkoers 收盘 收盘价 終値".split(),
-}
-_PRICE = set(
-    "price value last lastprice nav kurs preis zuletzt letzter dernier ultimo prix precio laatste".split()
+
+def _names(*lines: str) -> set[str]:
+    return {key(name) for line in lines for name in line.split()}
+
+
+# From the best price to the worst, and then what comes with a price.
+_ADJUSTED = _names(
+    "adj_close adjusted_close adjusted close_adj close_adjusted adj_close_price adjusted_close_price",
+    "adj_price adjusted_price bereinigter_schlusskurs adj_schluss cierre_ajustado clôture_ajustée",
 )
-_OTHER = {
-    *"open high low volume vol bid ask change chg dividends stocksplits capitalgains openint vwap".split(),
-    *"adjopen adjhigh adjlow adjvolume pxopen pxhigh pxlow pxvolume".split(),
-    *"erster eroffnung eroffn hoch tief volumen stuecke stucke umsatz geld brief".split(),
-    *"otwarcie najwyzszy najnizszy wolumen ouv ouverture plushaut plusbas variation".split(),
-    *"apertura maximo minimo massimo abertura maxima minima var 开盘 始値 高値 安値".split(),
-}
+_CLOSE = _names(
+    "close close/last close_price closing_price px_last schluss schlusskurs zamknięcie clôture cierre",
+    "chiusura fechamento slotkoers 收盘 收盘价 終値",
+)
+_PRICE = _names("price value last last_price nav kurs preis zuletzt letzter dernier último prix precio")
+_OTHER = _names(
+    "open high low volume vol bid ask change chg dividends stock_splits capital_gains open_int vwap",
+    "adj_open adj_high adj_low adj_volume px_open px_high px_low px_volume",
+    "erster eröffnung eröffn hoch tief volumen stuecke stücke umsatz geld brief",
+    "otwarcie najwyższy najniższy wolumen ouv ouverture plus_haut plus_bas variation",
+    "apertura máximo mínimo massimo abertura máxima mínima var 开盘 始値 高値 安値",
+)
 _FIELDS = _ADJUSTED | _CLOSE | _PRICE | _OTHER
 _UNIT = re.compile(r"[(\[].*[)\]]|USD|EUR|GBP|CHF|JPY|\W+")
 
@@ -73,28 +76,36 @@ def _is_one_asset(table: Table) -> bool:
 
 
 def _two_names(table: Table) -> dict[str, dict[int, str]] | None:
-    """Each asset's fields, if all columns name both: in two rows, or joined as in AAPL.Close."""
+    """Each asset's fields, if all columns name both: joined as in AAPL.Close, or in two rows."""
     names = [table.names[place] for place in table.columns]
-    candidates = []
-    for heading in table.other_headings():
-        second = [heading[place] for place in table.columns]
-        candidates += [(names, second), (second, names)]
-    known = "(?:adj(?:usted)?[ ._]?)?(?:" + "|".join(sorted(_FIELDS)) + ")"
+    known = "(?:adj(?:usted)?[ ._]?)?(?:" + "|".join(sorted(_FIELDS - _PRICE)) + ")"
     for pattern in (rf"(?P<asset>.+?)[ ._]+(?P<field>{known})", rf"(?P<field>{known})[ ._]+(?P<asset>.+)"):
         found = [match for name in names if (match := re.fullmatch(pattern, name, re.IGNORECASE))]
-        if len(found) == len(names):
-            candidates.append(([match["field"] for match in found], [match["asset"] for match in found]))
-    for fields, assets in candidates:
-        are_fields = sum(_field(field) in _FIELDS for field in fields) > len(fields) / 2
-        priced = any(_field(field) in _FIELDS - _OTHER for field in fields)
-        named = all(assets) and not any(map(_UNIT.fullmatch, assets))
-        if are_fields and priced and named and not any(_field(asset) in _FIELDS - _OTHER for asset in assets):
-            grouped: dict[str, dict[int, str]] = {}
-            for place, field, asset in zip(table.columns, fields, assets, strict=True):
-                grouped.setdefault(asset, {})[place] = field
-            if len({frozenset(group.values()) for group in grouped.values()}) == 1:
+        fields, assets = ([match[part] for match in found] for part in ("field", "asset"))
+        if len(found) == len(names) and not _is_one_asset(table) and _are_pairs(fields, assets):
+            return _grouped(table.columns, fields, assets)
+    for heading in table.other_headings():
+        second = [heading[place] for place in table.columns]
+        for fields, assets in ((names, second), (second, names)):
+            grouped = _grouped(table.columns, fields, assets)
+            # A row of units or remarks would not give each of its names the same fields.
+            if _are_pairs(fields, assets) and len({frozenset(own.values()) for own in grouped.values()}) == 1:
                 return grouped
     return None
+
+
+def _are_pairs(fields: list[str], assets: list[str]) -> bool:
+    prices, keys = _FIELDS - _OTHER, list(map(_field, fields))
+    are_fields = sum(name in _FIELDS for name in keys) > len(keys) / 2 and not prices.isdisjoint(keys)
+    are_assets = all(assets) and not any(map(_UNIT.fullmatch, assets))
+    return are_fields and are_assets and (prices - {"nav"}).isdisjoint(map(_field, assets))  # NAV is a ticker
+
+
+def _grouped(places: list[int], fields: list[str], assets: list[str]) -> dict[str, dict[int, str]]:
+    grouped: dict[str, dict[int, str]] = {}
+    for place, field, asset in zip(places, fields, assets, strict=True):
+        grouped.setdefault(asset, {})[place] = field
+    return grouped
 
 
 def _best(fields: dict[int, str], column: str | None, source: str) -> int:
@@ -102,7 +113,8 @@ def _best(fields: dict[int, str], column: str | None, source: str) -> int:
         found = [place for place, field in fields.items() if key(field) == key(column)]
         if len(found) != 1:
             raise InputError(
-                f"column={column!r} matches {len(found)} columns of {source}, which has {listing(fields.values(), 20)}."
+                f"column={column!r} matches {len(found)} columns of {source}, "
+                f"which has {listing(fields.values(), 20)}."
             )
         return found[0]
     keys = {place: _field(field) for place, field in fields.items()}

@@ -91,7 +91,7 @@ class Table:
     def numeric_columns(self) -> list[int]:
         """The columns that are not all text. Any others are named in a warning."""
         cells = self.cells[:, self.columns]
-        text = ~is_number(cells[:1]).any(axis=0)
+        text = np.asarray(~is_number(cells[:1]).any(axis=0))  # one row clears most columns
         text[text] = ~is_number(cells[:, text]).any(axis=0) & ~is_missing(cells[:, text]).all(axis=0)
         if text.all():
             return self.columns  # reading them gives the better message
@@ -110,7 +110,8 @@ class Table:
             )
         if labels.has_duplicates:
             raise InputError(
-                f"{self.source} has several columns named {listing(labels[labels.duplicated()])}. Rename them."
+                f"{self.source} has several columns named {listing(labels[labels.duplicated()])}. "
+                "Rename them."
             )
         dates, cells = self.dates, pd.DataFrame(self.cells[:, columns], self.lines, labels, dtype=object)
         others = self.cells[:, self.columns]
