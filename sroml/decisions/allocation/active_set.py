@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from sroml.decisions.allocation.algebra import OPTIONS, Array, clear, copy, inlined, inner, largest
+from sroml.decisions.allocation.algebra import OPTIONS, Array, clear, copy, dot, inlined, inner, largest
 from sroml.decisions.allocation.descent import descend, repair
 from sroml.decisions.allocation.face import factorise, impose_rows, newton_step, reduce, start_bend
 from sroml.decisions.allocation.point import (
@@ -27,7 +27,7 @@ from sroml.decisions.allocation.point import (
 )
 from sroml.decisions.allocation.program import Program
 from sroml.decisions.allocation.reference import by_reference
-from sroml.decisions.allocation.state import Face, Point
+from sroml.decisions.allocation.state import Face, Memory, Point
 
 OPTIMALITY = 1e-12  # the residual accepted, as a share of the gradient's terms
 LEAST_CURVATURE = 1e-11  # in the same units, over the size of a weight
@@ -50,14 +50,19 @@ def entry_point(function: Callable[..., Any]) -> Any:
 
 
 @inner
-def _flattening(program: Program, square: float) -> float:
+def _flattening(program: Program, square: float, t: float) -> float:
     """The norm's Hessian is t·Ω − flattening·(Ωw)(Ωw)ᵀ."""
-    return norm_weight(program, square) / square if square > program.apex**2 else 0.0
+    return t / square if square > program.apex**2 else 0.0
 
 
 @inlined
-def _minimise(program: Program, point: Point, face: Face, forecast: Array, start: Array) -> int:
-    """Go from a feasible start to the optimum. Returns the number of factorisations, or FAILED."""
+def _minimise(
+    program: Program, point: Point, face: Face, forecast: Array, start: Array, inherit: bool
+) -> int:
+    """Go from a feasible start to the optimum. Returns the number of factorisations, or FAILED.
+
+    With `inherit`, the face still holds a factorisation for this program, which may serve again.
+    """
     count = len(forecast)
     settle(program, point, start, 0.0)
     feasible = measure_rows(program, point, FEASIBILITY, True)
@@ -65,16 +70,20 @@ def _minimise(program: Program, point: Point, face: Face, forecast: Array, start
     size = limits = factorisations = 0
     t = flattening = 0.0
     low_rank = usable = False
-    for _ in range(100 + 2 * count):
+    for round_number in range(100 + 2 * count):
         scale = gradient_scale(program, point, forecast)
         tolerance, full_steps = OPTIMALITY * scale, 20
         if not usable:
-            t, flattening = norm_weight(program, square), _flattening(program, square)
+            t, spare, spare_t = norm_weight(program, square), face.factorised[0], face.factorised[1]
+            similar = inherit and round_number == 0 and abs(t - spare_t) <= DRIFT * t
             floor = max(LEAST_CURVATURE * scale / program.size, 1e-100)
-            size, low_rank = factorise(program, point, face, t, floor)
+            t = spare_t if similar else t
+            size, low_rank, new = factorise(program, point, face, t, floor, int(spare) if similar else -1)
+            face.factorised[0], face.factorised[1] = size, t
+            flattening = _flattening(program, square, t)
             limits = impose_rows(program, point, face, size, low_rank)
             start_bend(program, point, face, size, low_rank, limits)
-            factorisations, full_steps = factorisations + 1, 1
+            factorisations, full_steps = factorisations + new, 1
             if not feasible:
                 repair(program, point, face, size, limits)
                 measure_rows(program, point, FEASIBILITY, False)
@@ -117,18 +126,37 @@ def _tidy(program: Program, point: Point, count: int, at_apex: bool) -> None:
     settle(program, point, weights, 1e-14 * largest(weights, count))
 
 
-@entry_point
-def minimise(parts: Parts, forecasts: Array, weights: Array, starts: Array, work: Array) -> None:
-    """Solve for each forecast, into the last rows of `weights`, from the earlier row that `starts` names.
+@inner
+def _recall(memory: Memory, forecast: Array) -> tuple[int, int]:
+    """The slot of the most similar forecast (−1 if none), and the slot that this one's sketch has taken."""
+    capacity, distances = len(memory.solutions), memory.distances
+    known, slot = min(memory.written[0], capacity), memory.written[0] % capacity
+    clear(distances, known)
+    for s in range(len(memory.sketches)):
+        sketches, own = memory.sketches[s], dot(memory.sketcher[s], forecast, 0, len(forecast))
+        for j in range(known):
+            distances[j] += (sketches[j] - own) * (sketches[j] - own)
+        sketches[slot] = own
+    closest, least = -1, np.inf
+    for j in range(known):
+        if distances[j] < least:
+            closest, least = j, distances[j]
+    memory.written[0] += 1
+    return closest, slot
 
-    `work` gets the count of factorisations, or FAILED; a row that fails is left at its start.
-    """
+
+@entry_point
+def minimise(parts: Parts, memory: Memory, forecasts: Array, weights: Array, work: Array) -> None:
+    """Solve for each forecast. `work` counts factorisations; a row that FAILED is left at its start."""
     batch, count = forecasts.shape
     program, point, face = by_reference(parts[0]), by_reference(parts[1]), by_reference(parts[2])
     for b in range(batch):
-        start = weights[starts[b]]
-        work[b] = _minimise(program, point, face, forecasts[b], start)
-        copy(weights[len(weights) - batch + b], start if work[b] == FAILED else point.weights, count)
+        closest, slot = _recall(by_reference(memory), forecasts[b]) if len(memory.solutions) else (-1, -1)
+        start = memory.cold_start if closest < 0 else memory.solutions[closest]
+        work[b] = _minimise(program, point, face, forecasts[b], start, b > 0 and slot >= 0)
+        copy(weights[b], start if work[b] == FAILED else point.weights, count)
+        if slot >= 0:
+            copy(memory.solutions[slot], weights[b], count)
 
 
 @entry_point
@@ -148,7 +176,8 @@ def pull_back(parts: Parts, weights: Array, gradients: Array, out: Array) -> Non
         if program.kappa > 0 and square == 0 and largest(weights[b], count) == 0:
             continue  # holding nothing stays optimal nearby
         floor = max(1e-14 * largest(program.spread, count) ** 2, 1e-100)
-        size, low_rank = factorise(program, point, face, norm_weight(program, square), floor)
+        t = norm_weight(program, square)
+        size, low_rank, _ = factorise(program, point, face, t, floor, -1)
         limits = impose_rows(program, point, face, size, low_rank)
         if limits == size:
             continue
@@ -156,22 +185,6 @@ def pull_back(parts: Parts, weights: Array, gradients: Array, out: Array) -> Non
         for a in range(size):
             face.reduced[a] = -gradients[b, face.free[a]]
         reduce(face, size, 0, limits, face.reduced)
-        newton_step(program, face, size, low_rank, limits, _flattening(program, square))
+        newton_step(program, face, size, low_rank, limits, _flattening(program, square, t))
         for a in range(size):
             out[b, face.free[a]] = face.step[a]
-
-
-@entry_point
-def nearest_earlier(sketches: Array, first: int, distances: Array, starts: Array) -> None:
-    """For each column of `sketches` from `first` on, the closest column before it."""
-    for b in range(len(starts)):
-        own = first + b
-        clear(distances, own)
-        for row in sketches:
-            for j in range(own):
-                distances[j] += (row[j] - row[own]) ** 2
-        closest, least = 0, np.inf
-        for j in range(own):
-            if distances[j] < least:
-                closest, least = j, distances[j]
-        starts[b] = closest

@@ -4,9 +4,8 @@ Arrays are workspaces of the largest size, so each function is told how much of 
 counters spare numba its check for negative indices, which would stop the loops being vectorised.
 """
 
-from typing import Any
-
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit, uint64
@@ -36,6 +35,18 @@ def add_scaled(out: Array, scale: float, vector: Array, start: int, stop: int) -
 
 
 @inner
+def rescale(vector: Array, scale: float, start: int, stop: int) -> None:
+    for i in range(uint64(start), uint64(stop)):
+        vector[i] *= scale
+
+
+@inner
+def in_fours(start: int, stop: int) -> int:
+    """An earlier start that spares a vectorised loop its scalar remainder."""
+    return max(start - ((start - stop) & 3), 0)
+
+
+@inner
 def clear(out: Array, size: int) -> None:
     for i in range(size):
         out[i] = 0.0
@@ -51,7 +62,8 @@ def copy(out: Array, vector: Array, size: int) -> None:
 def largest(vector: Array, size: int) -> float:
     most = 0.0
     for i in range(size):
-        most = max(most, abs(vector[i]))
+        if abs(vector[i]) > most:
+            most = abs(vector[i])
     return most
 
 
@@ -59,8 +71,10 @@ def largest(vector: Array, size: int) -> float:
 def combine(out: Array, matrix: Array, rows: Array, scales: Array, count: int, start: int, stop: int) -> None:
     """out[start:stop] += Σ scales[p]·matrix[rows[p], start:stop], four rows at a time."""
     for p in range(0, count - 3, 4):
-        a, b, c, d = matrix[rows[p]], matrix[rows[p + 1]], matrix[rows[p + 2]], matrix[rows[p + 3]]
-        sa, sb, sc, sd = scales[p], scales[p + 1], scales[p + 2], scales[p + 3]
+        p0, p1, p2, p3 = uint64(p), uint64(p + 1), uint64(p + 2), uint64(p + 3)
+        a, b = matrix[uint64(rows[p0])], matrix[uint64(rows[p1])]
+        c, d = matrix[uint64(rows[p2])], matrix[uint64(rows[p3])]
+        sa, sb, sc, sd = scales[p0], scales[p1], scales[p2], scales[p3]
         for i in range(uint64(start), uint64(stop)):
             out[i] += sa * a[i] + sb * b[i] + sc * c[i] + sd * d[i]
     for p in range(count - count % 4, count):
@@ -78,11 +92,9 @@ def cholesky(matrix: Array, size: int, floor: float, in_order: Array, scales: Ar
         least = 1e-13 * row[i] + floor
         for p in range(i):
             scales[p] = -matrix[p, i]
-        combine(row, matrix, in_order, scales, i, i, size)
+        combine(row, matrix, in_order, scales, i, in_fours(i, size), size)
         inverse = 1 / math.sqrt(max(row[i], least))
-        scale = inverse if row[i] > least else 0.0  # beside a lost pivot there is only noise
-        for j in range(uint64(i), uint64(size)):
-            row[j] *= scale
+        rescale(row, inverse if row[i] > least else 0.0, i, size)  # beside a lost pivot there is only noise
         row[i] = inverse
 
 

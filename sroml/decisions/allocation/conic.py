@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ def exact_optimum(program: Program, region: Region, forecast: np.ndarray) -> np.
                 continue
         if problem.status == cp.OPTIMAL:
             return np.clip(weights.value, region.lower, region.upper)
-        if problem.status == cp.UNBOUNDED:
+        if problem.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
             raise InputError(
                 "The allocation has no optimum for these forecasts: some position gains without limit. "
                 "Bound the weights, with sr.Box or sr.Leverage, or raise the risk aversion."
@@ -67,19 +68,80 @@ def _problem(program: Program, region: Region, forecast: Any, unit: float) -> tu
 
 
 class ConicSolver:
-    """cvxpylayers with Moreau, for any convex set."""
+    """cvxpylayers with Moreau, for any convex set. A row that it does not certify is solved by Clarabel."""
 
     def __init__(self, program: Program, region: Region) -> None:
         import cvxpy as cp
         from cvxpylayers.torch import CvxpyLayer
 
         self.program, self.region, self.unit = program, region, _unit(program) or 1.0
+        self.fallbacks = 0
         forecast = cp.Parameter(len(program.lower))
         problem, weights = _problem(program, region, forecast, self.unit)
-        self._layer = CvxpyLayer(problem, [forecast], [weights], solver="MOREAU")
-        self._lock = threading.Lock()
+        tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12)
+        tolerances |= dict.fromkeys(("reduced_tol_gap_abs", "reduced_tol_gap_rel", "reduced_tol_feas"), 1e-9)
+        settings = {"solver": "ipm", "ipm_settings": tolerances}
+        with torch.inference_mode(False):
+            self._layer = CvxpyLayer(problem, [forecast], [weights], solver="MOREAU", solver_args=settings)
+        self.lock = threading.Lock()  # Moreau's solver serves one thread at a time, in both directions
 
     def __call__(self, forecasts: Tensor) -> Tensor:
-        with self._lock:
-            (weights,) = self._layer(forecasts / self.unit)
-        return torch.as_tensor(weights)
+        return _Checked.apply(forecasts, self) if len(forecasts) else forecasts.clone()
+
+    def solve(self, forecasts: Tensor) -> tuple[Tensor, np.ndarray]:
+        """Moreau's weights, with their graph, and the same after checking."""
+        with self.lock, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Batch size has changed")
+            (raw,) = self._layer(forecasts / self.unit)
+            status = self._layer.ctx.solver_ctx.get_torch_solver("cpu").info.status
+        solved = [state.name in ("Solved", "AlmostSolved") for state in status]
+        weights, region, slack = raw.detach().numpy().copy(), self.region, 1e-8 * self.program.size
+        inside = ((weights >= region.lower - slack) & (weights <= region.upper + slack)).all(1)
+        for row in np.flatnonzero(~(inside & solved)):
+            self.fallbacks += 1
+            weights[row] = exact_optimum(self.program, region, forecasts[row].detach().numpy())
+        weights[np.abs(weights) < slack / 10] = 0
+        for bound in (region.lower, region.upper):
+            weights = np.where(np.abs(weights - bound) < slack / 10, bound, weights)
+        return raw, weights.clip(region.lower, region.upper)
+
+
+class _Checked(torch.autograd.Function):
+    """The checked weights, with Moreau's derivative."""
+
+    @staticmethod
+    def forward(ctx: Any, forecasts: Tensor, solver: ConicSolver) -> Tensor:
+        with torch.inference_mode(False), torch.enable_grad():
+            ctx.lock, ctx.forecasts = solver.lock, forecasts.detach().clone().requires_grad_()
+            ctx.raw, weights = solver.solve(ctx.forecasts)
+        return torch.from_numpy(weights)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, None]:
+        with ctx.lock:
+            return torch.autograd.grad(ctx.raw, ctx.forecasts, gradients, retain_graph=True)[0], None
+
+
+def with_linear_rows(region: Region) -> Region:
+    """The region with users' constraints as plain rows, if they are all linear in the weights."""
+    import cvxpy as cp
+
+    weights = cp.Variable(len(region.labels), value=np.zeros(len(region.labels)))
+    own = replace(Region.everything(region.labels), custom=region.custom).constraints(weights)
+    plain = replace(region, custom=())
+    for limit in own:
+        linear = (
+            isinstance(limit, cp.constraints.Inequality | cp.constraints.Equality) and limit.expr.is_affine()
+        )
+        if not linear or [variable.id for variable in limit.variables()] != [weights.id]:
+            return region
+        slopes, upper = limit.expr.grad[weights], -np.ravel(limit.expr.value, order="F")
+        rows = np.reshape(slopes if np.isscalar(slopes) else slopes.toarray(), (weights.size, -1)).T
+        lower = upper if isinstance(limit, cp.constraints.Equality) else np.full(len(upper), -np.inf)
+        single = np.count_nonzero(rows, axis=1) == 1  # these are bounds, which hold exactly
+        for row, *ends in zip(rows[single], lower[single], upper[single], strict=True):
+            low, high = sorted(np.divide(ends, row.sum()) + 0.0)
+            plain = plain.bounded(np.where(row, low, -np.inf), np.where(row, high, np.inf))
+        plain = plain.with_rows(rows[~single], lower[~single], upper[~single])
+    return plain

@@ -1,4 +1,4 @@
-"""Newton steps within one face. Each stops at the best point on its line, or at the first limit in the way."""
+"""Newton steps within one face. Each stops at the best point on its line, or at a limit in the way."""
 
 import numpy as np
 

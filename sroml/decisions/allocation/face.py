@@ -16,9 +16,11 @@ from sroml.decisions.allocation.algebra import (
     combine,
     copy,
     dot,
+    in_fours,
     inlined,
     inner,
     largest,
+    rescale,
 )
 from sroml.decisions.allocation.program import WELL_POSED, Program
 from sroml.decisions.allocation.state import Face, Point
@@ -27,37 +29,47 @@ DEPENDENT = 1e-9  # what may remain of a unit normal that the other limits alrea
 
 
 @inner
-def factorise(program: Program, point: Point, face: Face, t: float, floor: float) -> tuple[int, bool]:
+def factorise(
+    program: Program, point: Point, face: Face, t: float, floor: float, spare: int
+) -> tuple[int, bool, bool]:
     """Factorise Q + t·Ω on the free weights, with curvature at least `floor` in every direction.
 
-    Returns their number, and whether Woodbury's identity was used because they outnumber the factors.
+    The face's last factorisation, of `spare` weights, is kept if the same ones are free. Returns the number
+    of free weights, whether they so outnumber the factors that Woodbury's identity is used, and whether
+    the factorisation is new.
     """
-    size, rank = 0, program.loadings.shape[1]
+    size, rank, same = 0, program.loadings.shape[1], True
+    free, floors, ceilings = face.free, point.floor, point.ceiling
     for i in range(len(program.lower)):
-        face.free[size] = i
-        size += point.floor[i] < point.ceiling[i]
+        if floors[i] < ceilings[i]:
+            same &= free[size] == i
+            free[size] = i
+            size += 1
     low_rank = rank > 0 and 2 * size > 3 * rank and not program.omega.size
     for a in range(size if low_rank else 0):
         i = face.free[a]
         diagonal = max(program.diagonal[i] + t * program.omega_diagonal[i], floor)
         face.inverse_diagonal[a] = 1 / diagonal
         low_rank &= diagonal > WELL_POSED * program.spread[i] ** 2
+    if same and size == spare:
+        return size, low_rank, False
     if low_rank:
         _fill_core(program, face, size)
     else:
         _fill_block(program, face, size, t)
     cholesky(face.factor, rank if low_rank else size, 0.0 if low_rank else floor, face.in_order, face.scales)
-    return size, low_rank
+    return size, low_rank, True
 
 
 @inlined
 def _fill_core(program: Program, face: Face, size: int) -> None:
-    rank = program.loadings.shape[1]
+    loadings, free, scales, inverse = program.loadings, face.free, face.scales, face.inverse_diagonal
+    rank = loadings.shape[1]
     for f in range(rank):
         for a in range(size):
-            face.scales[a] = program.loadings[face.free[a], f] * face.inverse_diagonal[a]
+            scales[a] = loadings[np.uint64(free[a]), f] * inverse[a]
         clear(face.factor[f], rank)
-        combine(face.factor[f], program.loadings, face.free, face.scales, size, f - f % 4, rank)
+        combine(face.factor[f], loadings, free, scales, size, in_fours(f, rank), rank)
         face.factor[f, f] += 1
 
 
@@ -67,8 +79,9 @@ def _fill_block(program: Program, face: Face, size: int, t: float) -> None:
     for a in range(size):
         i, row = free[a], face.block[a]
         if program.dense.size:
+            source = program.dense[i]
             for b in range(size):
-                row[b] = program.dense[i, np.uint64(free[b])]
+                row[b] = source[np.uint64(free[b])]
         else:
             for b in range(a):
                 row[b] = face.block[b, a]
@@ -147,10 +160,8 @@ def impose(program: Program, face: Face, size: int, low_rank: bool, limits: int,
     copy(image, normal, size)
     solve(program, face, size, low_rank, image)
     scale = 1 / math.sqrt(dot(normal, image, 0, size))
-    for a in range(size + rows):
-        normal[a] *= scale
-    for a in range(size):
-        image[a] *= scale
+    rescale(normal, scale, 0, size + rows)
+    rescale(image, scale, 0, size)
     return True
 
 
@@ -181,8 +192,8 @@ def newton_step(
 ) -> None:
     """The step that answers `reduced`, for the Hessian H − flattening·(Ωw)(Ωw)ᵀ within the limits."""
     step = face.step
-    for a in range(size):
-        step[a] = -face.reduced[a]
+    clear(step, size)
+    add_scaled(step, -1.0, face.reduced, 0, size)
     solve(program, face, size, low_rank, step)
     if flattening > 0:
         remaining = max(1 - flattening * dot(face.doubt, face.bend, 0, size), 1e-10)

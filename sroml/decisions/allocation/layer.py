@@ -11,6 +11,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_kind
 from sroml.core.labels import as_array, as_matrix, as_table, as_vector
+from sroml.decisions.allocation.conic import ConicSolver, with_linear_rows
 from sroml.decisions.allocation.covariance import FactorCovariance
 from sroml.decisions.allocation.program import Program, linear_program, with_distrust, with_risk
 from sroml.decisions.feasible_sets import FeasibleSet
@@ -84,10 +85,10 @@ class AllocationLayer(Declaration):
         region = self.feasible_set.region(self.labels, self.holdings)
         if region.cardinality is not None:
             raise InputError(
-                "MaxHoldings is not convex, so the allocation layer has no unique answer or gradient under it. "
+                "MaxHoldings is not convex, so the allocation layer cannot take it. "
                 "Drop it here (a lower kappa holds fewer assets), or use problem.solve."
             )
-        return region
+        return with_linear_rows(region) if region.custom else region
 
     @cached_property
     def _program(self) -> Program:
@@ -106,10 +107,8 @@ class AllocationLayer(Declaration):
     @cached_property
     def _solver(self) -> Any:
         if self._region.custom:
-            from sroml.decisions.allocation.conic import ConicSolver
-
             return ConicSolver(self._program, self._region)
-        from sroml.decisions.allocation.native import NativeSolver
+        from sroml.decisions.allocation.native import NativeSolver  # imports numba
 
         return NativeSolver(self._program, self._region)
 
@@ -151,9 +150,9 @@ def _mean_variance(loss: BaseLoss, labels: pd.Index) -> tuple[float, float, Any]
     parts = [(weight, term) for weight, term in terms if isinstance(term, MeanVariance) and weight > 0]
     if not parts or len(parts) < len(terms):
         raise InputError(
-            f"The allocation layer cannot minimise {loss!r}. It is given only a forecast of the mean and a fixed "
-            "covariance, so the loss must be MeanVariance with a positive weight, with or without "
-            "TransactionCost. For other losses, use problem.under(generator).solve."
+            f"The allocation layer cannot minimise {loss!r}. It is given only a forecast of the "
+            "mean and a fixed covariance, so the loss must be MeanVariance with a positive weight, with or "
+            "without TransactionCost. For other losses, use problem.under(generator).solve."
         )
     total = sum(weight for weight, _ in parts)
     aversion = sum(weight * term.risk_aversion for weight, term in parts) / total

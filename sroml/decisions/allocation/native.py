@@ -1,6 +1,7 @@
 """Drives the compiled solver: where each row starts, and what happens if one fails its check."""
 
-from functools import cached_property
+import functools
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ from sroml.core.seeds import numpy_stream
 from sroml.decisions.allocation import active_set
 from sroml.decisions.allocation.conic import exact_optimum
 from sroml.decisions.allocation.program import Program, has_one_optimum, with_dense_risk
-from sroml.decisions.allocation.state import workspace
+from sroml.decisions.allocation.state import Memory, workspace
 from sroml.decisions.region import Region
 
-SKETCH = 8  # forecasts are compared through this many random sums
-MEMORY = 1024  # the most solutions kept as starts
+SUMS = 8  # that a forecast is sketched by
+FEWEST_KEPT, MOST_KEPT = 64, 1024  # solutions, as starts
 DENSE_ROWS, DENSE_ASSETS = 8, 2000  # Q is written out for batches this long, unless it is larger than this
 
 
@@ -22,12 +23,11 @@ class NativeSolver:
     """Solves batches of forecasts, each from the solution of the most similar forecast seen lately."""
 
     def __init__(self, program: Program, region: Region) -> None:
-        self.program, self.region = program, region
+        self.program, self.region, self.cold_start = program, region, feasible_point(program)
         # Where optima can tie, the one found would depend on the start, so every row gets the same.
         self.warm = has_one_optimum(program)
         self.factorisations = self.fallbacks = 0
-        # Replaced whole and never changed, so that threads can share it. The first row is the cold start.
-        self._memory = (np.full((SKETCH, 1), np.inf), feasible_point(program)[None])
+        self._idle: dict[str, Memory] = {}  # a call takes the memory out, so no other thread can have it
 
     def __call__(self, forecasts: Tensor) -> Tensor:
         if forecasts.requires_grad and torch.is_grad_enabled():
@@ -38,45 +38,33 @@ class NativeSolver:
         batch, count = forecasts.shape
         if batch >= DENSE_ROWS and count <= DENSE_ASSETS and self.warm:
             self.program = with_dense_risk(self.program)
-        chunk = max(1, min(MEMORY // 2, 10**8 // count**2))  # Ctrl-C is heard between chunks
-        keep = min(MEMORY, max(64, 4 * batch))
-        weights = np.empty((batch, count))
-        for first in range(0, batch, chunk):
-            weights[first : first + chunk] = self._solve(forecasts[first : first + chunk], keep)
+        weights, work = np.empty((batch, count)), np.empty(batch, np.int64)
+        parts, memory = (self.program, *workspace(self.program)), self._take_memory(batch)
+        for rows in _chunks(batch, count):
+            active_set.minimise(parts, memory, forecasts[rows], weights[rows], work[rows])
+        self._idle["memory"] = memory
+        self.factorisations += sum(counts := work.tolist())
+        if active_set.FAILED in counts:
+            for row in np.flatnonzero(work == active_set.FAILED):
+                weights[row] = self._rescue(forecasts[row])
         return weights
 
-    def _solve(self, forecasts: np.ndarray, keep: int) -> np.ndarray:
-        batch, (sketches, known) = len(forecasts), self._memory
-        oldest = max(1, len(known) - keep)
-        weights = np.concatenate([known[:1], known[oldest:], forecasts])
-        first, (starts, work) = len(weights) - batch, np.zeros((2, batch), np.int64)
-        if self.warm:
-            sketches = np.hstack([sketches[:, :1], sketches[:, oldest:], self._sketcher @ forecasts.T])
-            active_set.nearest_earlier(sketches, first, np.empty(len(weights)), starts)
-        active_set.minimise((self.program, *workspace(self.program)), forecasts, weights, starts, work)
-        if work.min() == active_set.FAILED:
-            for row in np.flatnonzero(work == active_set.FAILED):
-                weights[first + row] = self._rescue(forecasts[row])
-        elif self.warm:
-            self._memory = (sketches, weights)
-        self.factorisations += int(work.sum())
-        return weights[first:]
+    def _take_memory(self, batch: int) -> Memory:
+        memory = self._idle.pop("memory", None)
+        if memory is not None and not (self.warm and len(memory.solutions) < min(2 * batch, MOST_KEPT)):
+            return memory
+        capacity = min(max(4 * batch, FEWEST_KEPT), MOST_KEPT) if self.warm else 0
+        return _blank_memory(self.cold_start, capacity)
 
     def _rescue(self, forecast: np.ndarray) -> np.ndarray:
         """The outside solver's optimum, polished to exact zeros and bounds where that passes the check."""
         self.fallbacks += 1
-        optimum = exact_optimum(self.program, self.region, forecast)
-        return solve_from(self.program, forecast, optimum)
-
-    @cached_property
-    def _sketcher(self) -> np.ndarray:
-        sums = numpy_stream(0, "sketch").standard_normal((SKETCH, len(self.program.lower)))
-        return sums - sums.mean(1, keepdims=True)  # under a budget, a common shift changes nothing
+        return solve_from(self.program, forecast, exact_optimum(self.program, self.region, forecast))
 
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, forecasts: Tensor, solver: NativeSolver) -> Tensor:  # type: ignore[no-untyped-def]  # noqa: ANN001
+    def forward(ctx: Any, forecasts: Tensor, solver: NativeSolver) -> Tensor:
         weights = torch.from_numpy(solver.weights(forecasts.detach().numpy()))
         ctx.program = solver.program
         ctx.save_for_backward(weights)
@@ -84,22 +72,38 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx, gradients: Tensor) -> tuple[Tensor, None]:  # type: ignore[no-untyped-def]  # noqa: ANN001
-        weights = ctx.saved_tensors[0].numpy()
-        out = np.empty_like(weights)
-        active_set.pull_back(
-            (ctx.program, *workspace(ctx.program)), weights, gradients.contiguous().numpy(), out
-        )
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, None]:
+        weights, incoming = ctx.saved_tensors[0].numpy(), gradients.contiguous().numpy()
+        parts, out = (ctx.program, *workspace(ctx.program)), np.empty_like(weights)
+        for rows in _chunks(*weights.shape):
+            active_set.pull_back(parts, weights[rows], incoming[rows], out[rows])
         return torch.from_numpy(out), None
+
+
+def _chunks(batch: int, count: int) -> list[slice]:
+    """Short runs of rows, since Ctrl-C is heard only between compiled calls."""
+    length = max(1, min(10**8 // count**2, 10_000))
+    return [slice(first, first + length) for first in range(0, batch, length)]
+
+
+def _blank_memory(start: np.ndarray, capacity: int) -> Memory:
+    sketches, solutions = np.empty((SUMS, capacity)), np.empty((capacity, len(start)))
+    return Memory(
+        start, _sketcher(len(start)), sketches, solutions, np.empty(capacity), np.zeros(1, np.int64)
+    )
+
+
+@functools.lru_cache(512)
+def _sketcher(count: int) -> np.ndarray:
+    sums = numpy_stream(0, "sketch").standard_normal((SUMS, count))
+    return sums - sums.mean(1, keepdims=True)  # under a budget, a common shift changes nothing
 
 
 def solve_from(program: Program, forecast: np.ndarray, start: np.ndarray) -> np.ndarray:
     """The optimum for one forecast, or `start` itself if the solver fails."""
-    weights = np.stack([start, start])
-    active_set.minimise(
-        (program, *workspace(program)), forecast[None], weights, np.zeros(1, np.int64), np.zeros(1, np.int64)
-    )
-    return weights[1]
+    parts, weights = (program, *workspace(program)), np.empty((1, len(start)))
+    active_set.minimise(parts, _blank_memory(start, 0), forecast[None], weights, np.empty(1, np.int64))
+    return weights[0]
 
 
 def feasible_point(program: Program) -> np.ndarray:

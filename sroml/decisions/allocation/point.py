@@ -29,14 +29,16 @@ def segment(program: Program, i: int, weight: float, rising: bool) -> tuple[floa
 @inner
 def settle(program: Program, point: Point, weights: Array, reach: float) -> None:
     """Go to `weights`, and fix each one that is within `reach` of a bound or a kink exactly there."""
+    out, floors, ceilings, lower = point.weights, point.floor, point.ceiling, program.lower
     for i in range(len(weights)):
-        weight = weights[i]
-        floor, ceiling = segment(program, i, weight, True)
-        if weight - floor <= reach:
-            weight = ceiling = floor
-        elif ceiling - weight <= reach:
-            weight = floor = ceiling
-        point.weights[i], point.floor[i], point.ceiling[i] = weight, floor, ceiling
+        weight = floor = ceiling = weights[i]
+        if weight != lower[i]:
+            floor, ceiling = segment(program, i, weight, True)
+            if weight - floor <= reach:
+                weight = ceiling = floor
+            elif ceiling - weight <= reach:
+                weight = floor = ceiling
+        out[i], floors[i], ceilings[i] = weight, floor, ceiling
 
 
 @inner
@@ -46,20 +48,23 @@ def measure_rows(program: Program, point: Point, reach: float, hold: bool) -> bo
     With `hold`, first choose the rows to be held: those that are at a limit.
     """
     count, first = len(program.lower), len(program.rows) - len(program.centres)
-    weights, feasible = point.weights, True
+    weights, feasible, gross = point.weights, True, 0.0
+    for i in range(count):
+        gross += abs(weights[i])
     for r in range(len(program.rows)):
-        row, value, gross = program.rows[r], 0.0, 0.0
+        row, value = program.rows[r], 0.0
         if r < first:
-            for i in range(count):
-                value += row[i] * weights[i]
-                gross += abs(weights[i])
+            value = dot(row, weights, 0, count)
         else:
             centre = program.centres[r - first]
             for i in range(count):
                 value += row[i] * abs(weights[i] - centre[i])
-                gross += abs(weights[i]) + abs(centre[i])
         point.values[r] = value
-        over, under, slack = value - program.row_upper[r], program.row_lower[r] - value, reach * gross
+        over, under, slack = (
+            value - program.row_upper[r],
+            program.row_lower[r] - value,
+            reach * (gross + abs(value)),
+        )
         if hold:
             point.sides[r] = 1 if over >= -slack else -1 if under >= -slack else 0
         gap = over if point.sides[r] > 0 else under if point.sides[r] < 0 else 0.0
@@ -71,9 +76,11 @@ def measure_rows(program: Program, point: Point, reach: float, hold: bool) -> bo
 def refresh(program: Program, point: Point, exposures: Array) -> float:
     """Work out Qw and Ωw afresh. Returns wᵀΩw."""
     count, rank, held = len(program.lower), program.loadings.shape[1], 0
+    weights, assets, amounts, doubt = point.weights, point.held, point.amounts, point.doubt
     for i in range(count):
-        point.held[held], point.amounts[held] = i, point.weights[i]
-        held += point.weights[i] != 0
+        if weights[i] != 0:
+            assets[held], amounts[held] = i, weights[i]
+            held += 1
     clear(point.risk, count)
     if program.dense.size and (rank == 0 or held < 2 * rank):
         combine(point.risk, program.dense, point.held, point.amounts, held, 0, count)
@@ -88,8 +95,9 @@ def refresh(program: Program, point: Point, exposures: Array) -> float:
         clear(point.doubt, count)
         combine(point.doubt, program.omega, point.held, point.amounts, held, 0, count)
     else:
+        diagonal = program.omega_diagonal
         for i in range(count):
-            point.doubt[i] = program.omega_diagonal[i] * point.weights[i]
+            doubt[i] = diagonal[i] * weights[i]
     return max(dot(point.doubt, point.weights, 0, count), 0.0)
 
 
@@ -117,12 +125,13 @@ def gradient_scale(program: Program, point: Point, forecast: Array) -> float:
 def residual(program: Program, point: Point, forecast: Array, t: float) -> float:
     """How fast the best move of one weight, or off one row's limit, would lower the Lagrangian.
 
-    It is zero exactly at an optimum, whatever led there. `rising` and `falling` are left holding each move's rate.
+    It is zero exactly at an optimum, whatever led there. Each move's rate is left in `rising` or `falling`.
     """
     count, first = len(forecast), len(program.rows) - len(program.centres)
     weights, rising, falling = point.weights, point.rising, point.falling
-    for i in range(count):
-        rising[i] = forecast[i] - point.risk[i] - t * point.doubt[i]
+    copy(rising, forecast, count)
+    add_scaled(rising, -1.0, point.risk, 0, count)
+    add_scaled(rising, -t, point.doubt, 0, count)
     for r in range(first):
         if point.multipliers[r] != 0:
             add_scaled(rising, -point.multipliers[r], program.rows[r], 0, count)
@@ -136,11 +145,12 @@ def residual(program: Program, point: Point, forecast: Array, t: float) -> float
         for i in range(count):
             rising[i] -= price * row[i] if weights[i] >= centre[i] else -price * row[i]
             falling[i] -= price * row[i] if weights[i] > centre[i] else -price * row[i]
-    worst, total = 0.0, 0.0
+    worst, total, lower, upper = 0.0, 0.0, program.lower, program.upper
     for i in range(count):
-        total += rising[i]
-        rising[i] = rising[i] if weights[i] < program.upper[i] else 0.0
-        falling[i] = -falling[i] if weights[i] > program.lower[i] else 0.0
+        up, down = rising[i], -falling[i]
+        total += up
+        rising[i] = up if weights[i] < upper[i] else 0.0
+        falling[i] = down if weights[i] > lower[i] else 0.0
     for i in range(count):
         if rising[i] > worst or falling[i] > worst:
             worst = max(rising[i], falling[i])
@@ -152,12 +162,11 @@ def residual(program: Program, point: Point, forecast: Array, t: float) -> float
 
 @inner
 def release(program: Program, point: Point, least: float, worst: float, most: int) -> int:
-    """Set free about `most` of the weights and rows whose rate passes `least`, the best first. Returns how many."""
-    candidates = 0
+    """Free the best `most` or so of the weights, and all rows, whose rate passes `least`. Counts them."""
+    candidates, rises, falls = 0, point.rising, point.falling
     for i in range(len(program.lower)):
-        rate = max(point.rising[i], point.falling[i])
-        if rate > least and point.floor[i] == point.ceiling[i]:
-            point.held[candidates], point.amounts[candidates] = i, rate
+        if (rises[i] > least or falls[i] > least) and point.floor[i] == point.ceiling[i]:
+            point.held[candidates], point.amounts[candidates] = i, max(rises[i], falls[i])
             candidates += 1
     cutoff, above = least, worst
     for _ in range(12 if candidates > most else 0):

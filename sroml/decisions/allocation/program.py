@@ -44,7 +44,8 @@ def linear_program(region: Region, rates: np.ndarray, holdings: np.ndarray) -> P
     if rates.any():
         distances.append((rates / rates.max(), holdings, np.inf, rates.max()))
     weights, centres, limits, prices = (np.array([row[part] for row in distances]) for part in range(4))
-    lengths = np.abs(region.rows).max(1, initial=1e-300)  # unit rows make their multipliers comparable
+    lengths = np.abs(region.rows).max(1, initial=0)  # unit rows make their multipliers comparable
+    lengths[lengths == 0] = 1
     row_lower = np.append(region.row_lower / lengths, np.full(len(limits), -np.inf))
     row_upper = np.append(region.row_upper / lengths, limits)
     return Program(

@@ -1,5 +1,7 @@
-"""What the compiled solver keeps while it works: the point reached, and the face of the region that it is on."""
+"""What the compiled solver keeps: the point reached, the face that it is on, and recent solutions."""
 
+import functools
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ SPARE_LIMITS = 24  # weights that a face can fix before it has to be factorised 
 
 
 class Point(NamedTuple):
-    """A weight is free to move between `floor` and `ceiling`, its nearest bounds or kinks, unless they meet."""
+    """A weight can move between `floor` and `ceiling`, its nearest bounds or kinks, unless they meet."""
 
     weights: Array
     floor: Array
@@ -21,10 +23,10 @@ class Point(NamedTuple):
     multipliers: Array  # of the rows
     risk: Array  # Qw
     doubt: Array  # Ωw
-    rising: Array  # the Lagrangian's slope as each weight rises
-    falling: Array  # and minus its slope as each falls
-    held: Array
-    amounts: Array
+    rising: Array  # how fast the Lagrangian falls as each weight rises
+    falling: Array  # and as each weight falls
+    held: Array  # scratch: a list of assets
+    amounts: Array  # and a number for each
 
 
 class Face(NamedTuple):
@@ -52,13 +54,31 @@ class Face(NamedTuple):
     doubt_step: Array
     exposures: Array
     scales: Array
+    factorised: Array  # the size and the t of the last factorisation
+
+
+class Memory(NamedTuple):
+    """Recent solutions, in a ring, for later forecasts to start from."""
+
+    cold_start: Array
+    sketcher: Array  # (sums, assets): forecasts are compared through a few random sums
+    sketches: Array  # (sums, capacity)
+    solutions: Array  # (capacity, assets)
+    distances: Array  # (capacity,)
+    written: Array  # one count
 
 
 def workspace(program: Program) -> tuple[Point, Face]:
+    """Arrays large enough for the program, which only this thread uses."""
     rows, assets = program.rows.shape
-    width, limits = max(assets + rows, program.loadings.shape[1]), rows + SPARE_LIMITS
-    shapes = dict.fromkeys(("block", "factor"), (assets, assets))
-    shapes |= dict.fromkeys(("normals", "basis", "images"), (limits, width))
+    width = max(assets + rows, program.loadings.shape[1])
+    return _workspace(width // 64 * 64 + 72, rows, threading.get_ident())
+
+
+@functools.lru_cache(8)
+def _workspace(width: int, rows: int, thread: int) -> tuple[Point, Face]:
+    shapes = dict.fromkeys(("block", "factor"), (width, width))
+    shapes |= dict.fromkeys(("normals", "basis", "images"), (rows + SPARE_LIMITS, width))
 
     def blank(name: str) -> Array:
         return np.arange(width) if name in ("held", "free", "in_order") else np.empty(shapes.get(name, width))
