@@ -56,10 +56,10 @@ class Covariates(Declaration):
 
     def features(self, table: pd.DataFrame) -> np.ndarray:
         """(rows, width). Other columns than the covariates are left out."""
-        positions = {name: position for position, name in enumerate(table.columns)}
+        positions = {name: position for position, name in enumerate(table.columns.tolist())}
         self._check_present(positions)
-        cells = table.to_numpy(object)
-        return np.hstack([self._encode(name, cells[:, positions[name]], table.index) for name in self._order])
+        cells, index = table.to_numpy(object), table.index
+        return np.hstack([self._encode(name, cells[:, positions[name]], index) for name in self._order])
 
     def features_of_states(self, states: Tensor, fixed: Mapping[Any, Any]) -> Tensor:
         """(B, width), from the covariates that are not `fixed`, (B, k)."""
@@ -85,9 +85,11 @@ class Covariates(Declaration):
                 f"The model was fitted with the covariates {listing(self.names)}. "
                 "Pass covariates= with their row after the history."
             )
-        one_series = isinstance(covariates, pd.Series) and self.names[0] not in covariates.index
-        if isinstance(covariates, Mapping | pd.Series) and not (one_series and len(self.names) == 1):
-            return pd.DataFrame([list(dict(covariates).values())], ["the next row"], list(covariates.keys()))
+        if self._is_one_row(covariates):
+            row = dict(covariates)
+            if any(map(pd.api.types.is_list_like, row.values())):
+                raise InputError(f"{_NAME} in a dict are one row. Pass a DataFrame for several.")
+            return pd.DataFrame([list(row.values())], ["the next row"], list(row), dtype=object)
         if not isinstance(covariates, pd.DataFrame | pd.Series):
             array = as_array(covariates, _NAME)
             one_row = array.size == len(self.names)
@@ -98,6 +100,13 @@ class Covariates(Declaration):
             return table
         first = _position_after(_comparable(table.index, history), history[-1])
         return _some(table.iloc[first : first + count], history)
+
+    def _is_one_row(self, covariates: Any) -> bool:
+        """A Series is a row, unless it is the model's only covariate through time."""
+        if isinstance(covariates, pd.Series):
+            named = self.names[0] in covariates.index and (len(covariates) == 1 or self.names[0] != 0)
+            return named or len(self.names) > 1
+        return isinstance(covariates, Mapping)
 
     @cached_property
     def _order(self) -> list[Any]:
@@ -133,6 +142,8 @@ def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.Dat
     if isinstance(covariates, pd.Series):
         unnamed = covariates.name is None and names is not None
         covariates = covariates.to_frame(names[0]) if unnamed and names else covariates.to_frame()
+    elif isinstance(covariates, Mapping):
+        raise InputError(f"{_NAME} must be a table with the outcomes' index here, not a dict.")
     elif not isinstance(covariates, pd.DataFrame):
         array = as_array(covariates, _NAME)
         array = array[:, None] if array.ndim == 1 else array

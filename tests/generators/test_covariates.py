@@ -48,6 +48,9 @@ def test_arrays_series_and_periods_work(shop):
     arrays = Gaussian().fit(demand.to_numpy()[:, [1, 0, 2]], heat.to_numpy())
     for given in (heat.to_numpy(), [heat.iloc[700]]):
         np.testing.assert_allclose(arrays.sample(covariates=given), expected.iloc[:, [1, 0, 2]], atol=1e-8)
+    unnamed = pd.Series(heat.to_numpy())
+    plain = Gaussian().fit(demand.reset_index(drop=True), unnamed)
+    np.testing.assert_allclose(plain.sample(covariates=unnamed), expected)
     np.testing.assert_allclose(Gaussian().fit(demand.to_period(), heat).sample(covariates=heat), expected)
 
 
@@ -83,6 +86,8 @@ def test_bad_covariates_are_named(model, shop):
         (lambda: model.sample(covariates=row | {"day": "Funday"}), "'day' is 'Funday'"),
         (lambda: model.sample(covariates=row | {"wind": None}), "'wind' is NaN"),
         (lambda: model.sample(covariates=row | {"wind": "calm"}), "'wind' must hold numbers"),
+        (lambda: model.sample(covariates=row | {"day": ["Monday"] * 2}), "are one row"),
+        (lambda: Gaussian().fit(demand, row), "must be a table"),
         (lambda: model.sample(covariates={"day": "Monday"}), "lack 'temperature', 'wind'"),
         (lambda: model.simulate(steps=11, covariates=covariates), "too few for 11 steps"),
         (lambda: model.condition_on(None, torch.zeros(1, 3)), "'day' are categorical"),
