@@ -1,0 +1,5 @@
+"""Saving and loading, with no pickle."""
+
+from sroml.storage.files import load, save
+
+__all__ = ["load", "save"]

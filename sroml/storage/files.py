@@ -1,0 +1,94 @@
+"""The file itself: a zip archive of JSON records, safetensors numbers and skops estimators."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from sroml.core.errors import InputError
+from sroml.core.files import write_atomically
+from sroml.storage.names import match
+from sroml.storage.reading import Reader
+from sroml.storage.writing import Writer
+
+FORMAT = 1
+MOST_BYTES = 16 * 2**30
+
+
+def save(obj: Any, path: str | os.PathLike[str]) -> Path:
+    """Write any sroml object, or a list or dict of them, to one file. Returns its path.
+
+    The file holds data only. Your own functions and classes are recorded by name, and `load` asks for
+    them. If writing fails, a file already at `path` is left as it was.
+    """
+    import safetensors.torch
+
+    path = _as_path(path, "sr.save(obj, path)")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot save to {str(path)!r}; name a file in a folder that exists.")
+    writer = Writer()
+    root = writer.write(obj, "the object")
+    manifest = {"format": FORMAT, "sroml": version("sroml"), "code": writer.code, "root": root}
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("manifest.json", json.dumps(manifest, indent=1))
+        archive.writestr("records.json", json.dumps(writer.records, separators=(",", ":"), allow_nan=False))
+        archive.writestr("numbers.safetensors", safetensors.torch.save(writer.tensors), compresslevel=1)
+        for place, estimator in writer.estimators.items():
+            archive.writestr(f"{place}.skops", estimator)
+    write_atomically(path.resolve(), content.getvalue())
+    return path
+
+
+def load(path: str | os.PathLike[str], /, *code: Any, **named: Any) -> Any:
+    """Read a file that `save` wrote. Nothing in it is run.
+
+    Hand back any functions and classes of your own that the object used: `sr.load(path, my_loss, MyNet)`.
+    If one is missing, the error gives the keyword for it, which also serves for a lambda or a new name.
+    Tensors come back on the CPU.
+    """
+    import safetensors.torch
+
+    path = _as_path(path, "sr.load(path)")
+    if not path.is_file():
+        raise InputError(f"There is no file {str(path)!r} to load; check the path.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = _manifest(archive, path)
+            handed = match(manifest["code"], code, named)
+            records = json.loads(archive.read("records.json"))
+            tensors = safetensors.torch.load(archive.read("numbers.safetensors"))
+            reader = Reader(records, tensors, lambda place: archive.read(f"{place}.skops"), handed)
+            return reader.read(manifest["root"])
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError, *_MALFORMED) as error:
+        raise InputError(
+            f"{str(path)!r} is truncated or damaged, or was not written by sr.save "
+            f"({type(error).__name__}: {error}). Copy it or save it again."
+        ) from error
+
+
+_MALFORMED = (LookupError, ValueError, TypeError, AttributeError, EOFError, RuntimeError)
+
+
+def _manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
+    if (size := sum(member.file_size for member in archive.infolist())) > MOST_BYTES:
+        raise InputError(f"{str(path)!r} unpacks to {size:,} bytes, and the limit is {MOST_BYTES:,}.")
+    manifest = json.loads(archive.read("manifest.json"))
+    if manifest["format"] > FORMAT:
+        raise InputError(
+            f"{str(path)!r} is in format {manifest['format']}, from a newer version of sroml "
+            f"({manifest.get('sroml')}). This one reads up to format {FORMAT}; upgrade sroml."
+        )
+    return manifest
+
+
+def _as_path(path: Any, call: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"The path in {call} must be text or a Path, not a {type(path).__name__}.")
+    return Path(path).expanduser()

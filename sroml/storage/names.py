@@ -1,0 +1,99 @@
+"""The names by which a file refers to code: sroml's classes, torch's layers, and the user's own."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+import sroml
+from sroml.core.declaration import Declaration
+from sroml.core.errors import InputError
+
+# All that a file can name without the user handing it over. None of it touches files or the network.
+TORCH: dict[str, Any] = {
+    **{name: getattr(torch, name) for name in ("abs", "cos", "exp", "log", "relu", "sigmoid", "sin", "tanh")},
+    **{
+        f"nn.functional.{name}": member
+        for name, member in vars(torch.nn.functional).items()
+        if callable(member) and getattr(member, "__module__", None) in ("torch.nn.functional", "torch._C._nn")
+    },
+    **{
+        f"nn.{member.__name__}": member
+        for member in (*vars(torch.nn).values(), torch.nn.modules.linear.NonDynamicallyQuantizableLinear)
+        if isinstance(member, type) and issubclass(member, torch.nn.Module)
+    },
+}
+
+
+ESTIMATOR_PARTS = tuple(
+    f"sklearn.{part}."
+    for part in (
+        "_loss",
+        "ensemble",
+        "gaussian_process",
+        "metrics",
+        "model_selection",
+        "neighbors",
+        "neural_network",
+        "tree",
+    )
+)
+
+
+def is_ours(kind: type) -> bool:
+    return issubclass(kind, Declaration) and kind.__module__.startswith("sroml.")
+
+
+def our_classes(base: type = Declaration) -> Iterator[type]:
+    for kind in base.__subclasses__():
+        if is_ours(kind):
+            yield kind
+            yield from our_classes(kind)
+
+
+def our_class(name: str) -> type:
+    """A class is known by its bare name, so that it can move between modules."""
+    unread = pkgutil.walk_packages(sroml.__path__, "sroml.")
+    while (kind := next((kind for kind in our_classes() if kind.__name__ == name), None)) is None:
+        if (module := next(unread, None)) is None:
+            raise InputError(f"The file holds a {name}, which this release of sroml lacks; upgrade sroml.")
+        importlib.import_module(module.name)
+    return kind
+
+
+def name_of(code: Any) -> str:
+    return getattr(code, "__name__", type(code).__name__)
+
+
+def match(needed: Mapping[str, Any], given: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's code for each key that the file needs: by keyword, or else by its own name, in order."""
+    found, loose = {}, []
+    for key, code in [*((None, code) for code in given), *named.items()]:
+        if isinstance(code, Mapping):
+            found |= code
+        elif key in needed:
+            found[key] = code
+        else:
+            loose += code if isinstance(code, list | tuple | set) else [code]
+    for key, entry in needed.items():
+        alike = [code for code in loose if name_of(code) == entry["name"]]
+        if key not in found and alike:
+            found[key] = alike[0]
+            loose.remove(alike[0])
+        if key in found and entry["is"] == "class" and not isinstance(found[key], type):
+            found[key] = type(found[key])
+    missing = {key: entry for key, entry in needed.items() if not callable(found.get(key))}
+    if missing:
+        described = [f"the {entry['is']} {entry['name']} (in {entry['in']})" for entry in missing.values()]
+        raise InputError(
+            f"The file holds no code, and needs your own: {', '.join(described)}. "
+            f"Hand it back, as in sr.load(path, {', '.join(f'{key}=...' for key in missing)})."
+        )
+    return found
+
+
+def is_trusted(name: str) -> bool:
+    """Whether a type in a saved estimator is one of scikit-learn's own working parts."""
+    return name.startswith(ESTIMATOR_PARTS) or name == "numpy.dtype"
