@@ -77,9 +77,10 @@ class Mixture(Declaration):
             self.spreads < 1, np.minimum(np.sqrt(self.spreads), 3 * self.spreads), self.spreads
         )
         widened *= 1 + 1 / np.sqrt(2 * self.means.shape[1])
-        level = np.sqrt(self.weights) / np.sqrt(self.weights).sum()  # small modes get more than their share
+        # A small mode is offered more than its share, or walkers would be slow to find and to leave it.
+        level = self.weights**0.6 / (self.weights**0.6).sum()
         wide = Mixture(level, self.means, self.axes, widened)
-        return self.joined(wide, _WIDE_SHARE).joined(prior, _PRIOR_SHARE)
+        return self._with(weights=level).joined(wide, _WIDE_SHARE).joined(prior, _PRIOR_SHARE)
 
 
 def fit_mixture(points: np.ndarray, weights: np.ndarray) -> Mixture:

@@ -162,6 +162,8 @@ def _warm_up(start: Crowd, sampler: Sampler, betas: np.ndarray | None, rng: np.r
         if betas is not None and not sampler.bare:
             tempering.to_temperature(betas)
         finished = betas is not None or tempering.automatic()
+        if not sampler.bare:
+            tempering.polish()
     crowd, moves, walkers = tempering.crowd, tempering.moves, sampler.count(dimension)
     size = len(crowd) // POPULATIONS
     if sampler.bare and walkers > size:

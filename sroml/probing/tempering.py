@@ -218,7 +218,17 @@ class Tempering:
             after = self.target.penalties(self.crowd.values) @ betas
             if abs(before.mean() - after.mean()) <= max(_DRIFT, 3 / len(after) ** 0.5) * after.std() + 1e-6:
                 break
-            self.moves = self.moves._with(mixture=fit_mixture(self.crowd.positions, np.ones(len(after))))
+            self._refit()
+
+    def _refit(self) -> None:
+        self.moves = self.moves._with(mixture=fit_mixture(self.crowd.positions, np.ones(len(self.crowd))))
+
+    def polish(self) -> None:
+        """Fit the proposal to the moved crowd. With several components, balance them and fit again."""
+        self._refit()
+        if len(self.moves.mixture.weights) > 1:
+            self.moves = self.moves.stirred(self.crowd, self.rng, _RENEWAL, _MOST_MOVES)
+            self._refit()
 
 
 def _added_divergence(weights: np.ndarray, energy: np.ndarray, beta: float) -> float:
