@@ -18,6 +18,7 @@ import torch
 from sroml.core.errors import SromlWarning
 from sroml.core.files import write_atomically
 from sroml.core.fingerprint import INSTALLED
+from sroml.core.warm_starts import fresh_starts
 
 SYSTEM = (*INSTALLED, "/proc/", "/sys/", "/dev/")
 CODE = (".py", ".pyc", ".nbi", ".nbc")
@@ -40,7 +41,7 @@ def run_job(function: Callable[..., Any], inputs: dict[str, Any], watch_files: b
     if watch_files:
         _listen()
     try:
-        with one_thread(), warnings.catch_warnings(record=True) as caught:
+        with one_thread(), fresh_starts(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", SromlWarning)
             token = _opened.set(opened if watch_files else None)
             try:

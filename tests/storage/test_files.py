@@ -162,10 +162,10 @@ def test_estimators_predict_the_same(estimator, path):
 
 def test_an_estimator_cannot_name_code_that_was_not_handed_over(path):
     sr.save(FunctionTransformer(doubled), path)
-    with pytest.raises(sr.InputError, match="needs your own.*doubled"):
+    with pytest.raises(sr.InputError, match=r"needs your own.*doubled"):
         sr.load(path)
     rewrite(path, "manifest.json", lambda manifest: manifest["code"].clear())
-    with pytest.raises(sr.InputError, match="needs '.*doubled'"):
+    with pytest.raises(sr.InputError, match=r"needs '.*doubled'"):
         sr.load(path)
 
 

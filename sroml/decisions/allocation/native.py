@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.seeds import numpy_stream
+from sroml.core.warm_starts import warm_starts
 from sroml.decisions.allocation import active_set
 from sroml.decisions.allocation.conic import exact_optimum
 from sroml.decisions.allocation.program import Program, has_one_optimum, with_dense_risk
@@ -27,7 +28,6 @@ class NativeSolver:
         # Where optima can tie, the one found would depend on the start, so every row gets the same.
         self.warm = has_one_optimum(program)
         self.factorisations = self.fallbacks = 0
-        self._idle: dict[str, Memory] = {}  # a call takes the memory out, so no other thread can have it
 
     def __call__(self, forecasts: Tensor) -> Tensor:
         if forecasts.requires_grad and torch.is_grad_enabled():
@@ -36,21 +36,27 @@ class NativeSolver:
 
     def weights(self, forecasts: np.ndarray) -> np.ndarray:
         batch, count = forecasts.shape
-        if batch >= DENSE_ROWS and count <= DENSE_ASSETS and self.warm:
-            self.program = with_dense_risk(self.program)
         weights, work = np.empty((batch, count)), np.empty(batch, np.int64)
-        parts, memory = (self.program, *workspace(self.program)), self._take_memory(batch)
+        parts, memory = self.parts(batch), self._take_memory(batch)
         for rows in _chunks(batch, count):
             active_set.minimise(parts, memory, forecasts[rows], weights[rows], work[rows])
-        self._idle["memory"] = memory
+        warm_starts()[self] = memory
         self.factorisations += sum(counts := work.tolist())
         if active_set.FAILED in counts:
             for row in np.flatnonzero(work == active_set.FAILED):
                 weights[row] = self._rescue(forecasts[row])
         return weights
 
+    def parts(self, batch: int) -> active_set.Parts:
+        dense = batch >= DENSE_ROWS and len(self.cold_start) <= DENSE_ASSETS and self.warm
+        return self._dense_program if dense else self.program, *workspace(self.program)
+
+    @functools.cached_property
+    def _dense_program(self) -> Program:
+        return with_dense_risk(self.program)
+
     def _take_memory(self, batch: int) -> Memory:
-        memory = self._idle.pop("memory", None)
+        memory = warm_starts().pop(self, None)  # taken out, so that no other thread can have it
         if memory is not None and not (self.warm and len(memory.solutions) < min(2 * batch, MOST_KEPT)):
             return memory
         capacity = min(max(4 * batch, FEWEST_KEPT), MOST_KEPT) if self.warm else 0
@@ -66,7 +72,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, forecasts: Tensor, solver: NativeSolver) -> Tensor:
         weights = torch.from_numpy(solver.weights(forecasts.detach().numpy()))
-        ctx.program = solver.program
+        ctx.solver = solver
         ctx.save_for_backward(weights)
         return weights
 
@@ -74,7 +80,7 @@ class _Differentiable(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, None]:
         weights, incoming = ctx.saved_tensors[0].numpy(), gradients.contiguous().numpy()
-        parts, out = (ctx.program, *workspace(ctx.program)), np.empty_like(weights)
+        parts, out = ctx.solver.parts(len(weights)), np.empty_like(weights)
         for rows in _chunks(*weights.shape):
             active_set.pull_back(parts, weights[rows], incoming[rows], out[rows])
         return torch.from_numpy(out), None

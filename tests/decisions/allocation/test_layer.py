@@ -10,6 +10,7 @@ import torch
 
 import sroml as sr
 from benchmarks.allocation_accuracy import compare, random_problem
+from sroml.core.warm_starts import fresh_starts
 from sroml.decisions.allocation import FactorCovariance, active_set, allocation_layer
 
 COUNT = 40
@@ -145,6 +146,14 @@ def test_a_warm_start_saves_factorisations():
     cold = layer._solver.factorisations
     layer(means)
     assert (layer._solver.factorisations - cold) / 32 < 2 < cold
+
+
+def test_a_run_with_fresh_starts_repeats_to_the_last_bit():
+    layer = simplex_layer()
+    run = fresh_starts()(lambda: [layer(forecasts(size)).tobytes() for size in (1, 20, 3)])
+    first = run()
+    layer(forecasts(50))
+    assert run() == first
 
 
 def test_tied_optima_are_settled_the_same_way_every_time():
