@@ -147,6 +147,8 @@ def check_unique(labels: pd.Index, name: str) -> None:
 
 def check_labels(given: pd.Index, known: pd.Index, name: str, *, partial: bool = False) -> None:
     """Refuse unknown labels, and absent ones unless `partial`."""
+    if given.equals(known):
+        return
     unknown, absent = given[~given.isin(known)], known[~known.isin(given)]
     faults = [f"has unknown labels {listing(unknown)}"] if len(unknown) else []
     if len(absent) and not partial:

@@ -83,16 +83,19 @@ class Program:
         lower = np.concatenate([lifted.lower - here, np.full(len(slopes), -np.inf)])
         upper = np.concatenate([lifted.upper - here, -offsets])
         equal = np.where(lower == upper, 5, 0).astype(np.intc)
-        solved, _, status, details = daqp.solve(
-            hessian,
-            np.append(prices, 1),
-            rows,
-            upper,
-            lower,
-            equal,
-            primal_tol=1e-12,
-            iter_limit=50 * len(upper),
-        )
+        for tolerance in (1e-12, 1e-10):  # the tighter one can cycle among nearly parallel planes
+            solved, _, status, details = daqp.solve(
+                hessian,
+                np.append(prices, 1),
+                rows,
+                upper,
+                lower,
+                equal,
+                primal_tol=tolerance,
+                iter_limit=50 * len(upper),
+            )
+            if status == 1:
+                break
         multipliers = details["lam"]
         total = multipliers[limits:].sum()
         if status != 1 or not total > 0:

@@ -50,9 +50,9 @@ class Adversary:
             geometry.uphill(dates, points, gradients),
         )
         lengths, promise = torch.ones_like(values), _dot(gradients, uphill)
-        for _ in range(steps):
+        for step in range(steps):
             going = (promise * lengths.clamp_max(1).sqrt() > tolerances[rows]) & (lengths > 1e-4)
-            if not going.all():
+            if step and not going.all():  # one step always pays: it sharpens the slope in the decision
                 rows, points, uphill, lengths, promise = (
                     t[going] for t in (rows, points, uphill, lengths, promise)
                 )

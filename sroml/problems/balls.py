@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_kind, check_number, listing
@@ -92,16 +90,9 @@ class Ambiguity(Declaration):
             )
             check_unique(pd.Index(self.parameters), "Ambiguity's parameters")
 
-    def movable(self, model: GenerativeModel) -> Tensor | None:
-        """The positions in `model.theta` that may move, or None for all."""
+    def movable(self, model: GenerativeModel) -> tuple[str, ...]:
         names = model.parameter_names if self.parameters is None else self.parameters
         check_labels(pd.Index(names), pd.Index(model.parameter_names), "Ambiguity's parameters", partial=True)
         if not names and self.rho > 0:
             raise InputError(f"{self!r} has no parameter to move in {model!r}. Name some, or set rho=0.")
-        if self.parameters is None:
-            return None
-        sizes = [math.prod(shape) for shape in model.parameter_shapes.values()]
-        positions = dict(zip(model.parameter_names, torch.arange(sum(sizes)).split(sizes), strict=True))
-        return torch.cat([torch.zeros(0, dtype=torch.long), *(positions[name] for name in names)]).to(
-            model.theta.device
-        )
+        return names

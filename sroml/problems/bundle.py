@@ -19,7 +19,7 @@ class Bundle:
     def __init__(self, program: Program, start: np.ndarray, metric: np.ndarray, convex: bool) -> None:
         self.program, self.centre, self.metric, self.convex = program, start, metric, convex
         self.value, self.lower_bound, self.gap, self.promise = -np.inf, -np.inf, np.inf, np.inf
-        self.stiffness, self.steps, self.stalls = 1.0, 0, 0
+        self.stiffness, self.steps, self.stalls, self.kinked = 1.0, 0, 0, False
         # Rows of [value, slope, point]: all the planes, and those of the generators held at the centre.
         self.planes = self.held = np.empty((0, 1 + 2 * len(start)))
 
@@ -48,8 +48,16 @@ class Bundle:
         if self.convex and self.promise <= tolerance:
             self.lower_bound = max(self.lower_bound, self.total + step.bound())
         # Without convexity no bound exists, and what the planes still promise must do.
-        self.gap = self.total - self.lower_bound if self.convex else 10 * self.promise * max(self.stiffness, 1)
+        self.gap = (
+            self.total - self.lower_bound if self.convex else 10 * self.promise * max(self.stiffness, 1)
+        )
         self.stalls = self.stalls + 1 if self.promise <= 1e-15 * abs(self.value) else 0
+        if (
+            self.convex
+            and self.gap > tolerance
+            and (self.stalls or (self.kinked and self.promise < tolerance / 20))
+        ):
+            self.stiffness = max(self.stiffness / 5, 1e-9)  # look further, which tightens the bound
         self.steps += 1
         if np.abs(step.point / self.program.units).max() > 1e9:
             raise InputError(
@@ -59,7 +67,7 @@ class Bundle:
             needed = step.weights > 0
             needed[-room // 2 :] = needed[np.argsort(offsets)[-room // 4 :]] = True
             self.planes = self.planes[needed]
-        return None if self.gap <= tolerance or self.stalls > 3 else step.point
+        return None if self.gap <= tolerance or self.stalls > 6 else step.point
 
     def judge(self, trial: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> bool:
         """Take in the same generators' losses at the trial, and say whether it became the centre."""
@@ -69,6 +77,7 @@ class Bundle:
             return False
         planes = self._add(trial, values, slopes)
         smooth = self._learn_curvature(self.held[worst], planes[worst])
+        self.kinked = not smooth
         gain = self.total - values[worst] - self.program.costs(trial)
         if self.convex:  # the planes may know better than an adversary that stopped short
             gain = min(gain, self.promise)

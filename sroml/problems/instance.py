@@ -108,7 +108,7 @@ class Instance:
             theta.new_tensor([1.0] if self.problem.stress is None else self.problem.stress.mix),
             self.settings.horizon,
             self.is_portfolio,
-            None if ambiguity is None else ambiguity.movable(self.model),
+            () if ambiguity is None else ambiguity.movable(self.model),
         )
 
     def draw(self, count: int, purpose: str, independent: bool = False) -> Tensor:
@@ -149,9 +149,7 @@ class Instance:
     def holdings(self, date: Date) -> np.ndarray:
         if date.holdings is None:
             return np.zeros(len(self.labels))
-        holdings = as_vector(
-            date.holdings, "holdings", self.labels, missing=0
-        )
+        holdings = as_vector(date.holdings, "holdings", self.labels, missing=0)
         if np.isinf(holdings).any() or (self.is_portfolio and np.abs(holdings).sum() > 20):
             raise InputError(
                 f"holdings add up to {np.abs(holdings).sum():g} in size. Give weights: each position's value over the "

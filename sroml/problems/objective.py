@@ -4,6 +4,7 @@ Every method takes `dates`, which says for each row which date of the batch it b
 change in the parameters that may move.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,7 +38,7 @@ class Objective:
     mix: Tensor
     horizon: int
     compound: bool
-    movable: Tensor | None = None  # positions in theta; None is all of them
+    movable: tuple[str, ...]  # the names of the parameters that may move
 
     @cached_property
     def theta(self) -> Tensor:
@@ -46,7 +47,23 @@ class Objective:
     @cached_property
     def centre(self) -> Tensor:
         """The fitted values of the parameters that may move."""
-        return self.theta if self.movable is None else self.theta[self.movable]
+        return self.theta[self._positions]
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The numbers in each parameter that may move."""
+        return [math.prod(self.model.parameter_shapes[name]) for name in self.movable]
+
+    @cached_property
+    def distinct_dates(self) -> Tensor:
+        return torch.arange(1 if self.contexts is None else len(self.contexts), device=self.theta.device)
+
+    @cached_property
+    def _positions(self) -> Tensor:
+        sizes = [math.prod(shape) for shape in self.model.parameter_shapes.values()]
+        everything = torch.arange(len(self.theta), device=self.theta.device)
+        positions = dict(zip(self.model.parameter_names, everything.split(sizes or [0]), strict=False))
+        return torch.cat([everything[:0], *(positions[name] for name in self.movable)])
 
     @cached_property
     def numbers_per_row(self) -> int:
@@ -54,9 +71,9 @@ class Objective:
         return len(self.mix) * (len(self.theta) + len(self.latent.values) * outcomes * self.horizon**2)
 
     def parameters(self, moves: Tensor) -> Tensor:
-        if self.movable is None:
+        if self.movable == self.model.parameter_names:
             return self.theta + moves
-        return self.theta.expand(len(moves), -1).index_add(1, self.movable, moves)
+        return self.theta.expand(len(moves), -1).index_add(1, self._positions, moves)
 
     def outcomes(self, dates: Tensor, moves: Tensor | None = None) -> Outcomes:
         """The outcomes in every context of every row, with batch shape (rows * contexts,)."""
@@ -68,19 +85,15 @@ class Objective:
 
     def nominal(self, dates: Tensor) -> Outcomes:
         """`outcomes` with no move, generated once."""
+        if self.contexts is None:
+            return self._nominal[0 * dates]
         within = torch.arange(len(self.mix), device=dates.device)
-        return self._nominal[
-            0 * within.repeat(len(dates))
-            if self.contexts is None
-            else (dates[:, None] * len(within) + within).flatten()
-        ]
+        return self._nominal[(dates[:, None] * len(within) + within).flatten()]
 
     @cached_property
     def _nominal(self) -> Outcomes:
         with torch.no_grad():
-            return self.outcomes(
-                torch.arange(1 if self.contexts is None else len(self.contexts), device=self.theta.device)
-            )
+            return self.outcomes(self.distinct_dates)
 
     def value(self, decisions: Tensor, outcomes: Outcomes) -> Tensor:
         """The loss of decisions (rows, ..., d) on the same rows' outcomes."""

@@ -13,6 +13,7 @@ from sroml.problems.balls import Ball
 from sroml.problems.geometry import TINY, Geometry
 from sroml.problems.objective import Objective, differentiate, in_chunks
 
+FURTHEST = 30  # in radii. Moves that cancel out make the ball endless, and the search needs an end.
 PROBES = 32  # random directions that measure how much each parameter matters
 
 
@@ -63,7 +64,8 @@ class OutcomeGeometry(Geometry):
         direction, left = residual, _dot(residual, residual)
         for _ in range(6):
             curved = self._normal(dates, 1e-5 * _unit(direction)) * direction.norm(dim=1, keepdim=True) / 1e-5
-            step = torch.where(left > 1e-8, left / _dot(direction, curved).clamp_min(TINY), 0)
+            bend = _dot(direction, curved)
+            step = torch.where((left > 1e-8) & (bend > 1e-6 * _dot(direction, direction)), left / bend, 0)
             point, residual = point + step * direction, residual - step * curved
             before, left = left, _dot(residual, residual)
             direction = residual + left / before.clamp_min(TINY) * direction
@@ -74,18 +76,24 @@ class OutcomeGeometry(Geometry):
         normal = self._normal(dates, points)
         pressure = _dot(gradients, points) / _dot(normal, points).clamp_min(TINY)
         along = gradients - pressure.relu() * normal
-        return along * (self.radius / gradients.norm(dim=1, keepdim=True).clamp_min(1e-150))
+        length = gradients.norm(dim=1, keepdim=True).maximum(along.norm(dim=1, keepdim=True))
+        return along * (self.radius / length.clamp_min(1e-150))
 
     def retract(self, dates: Tensor, points: Tensor) -> Tensor:
         """Along the ray to the surface, by secants on the logarithms, and never outside it."""
         target = self.radius * (1 - 1e-6)
+        furthest = (FURTHEST * self.radius / points.norm(dim=1, keepdim=True).clamp_min(TINY)).clamp_max(1e3)
+        points, room = points * furthest.clamp_max(1), furthest.clamp_min(1).log()
         at, slope = points.new_zeros(len(points), 1), points.new_ones(len(points), 1)
         miss = (self.size(dates, points).clamp_min(TINY) / target).log()
         for turn in range(60):
-            rows = ((miss > 1e-6) | ((miss < -1e-6) & (miss > -100) & (turn < 6))).flatten().nonzero()[:, 0]
+            rows = (
+                ((miss > 1e-6) | ((miss < -1e-6) & (at < room - 1e-9) & (turn < 6))).flatten().nonzero()[:, 0]
+            )
             if not len(rows):
                 return points * at.exp()
             step = (-miss[rows] / slope[rows]).clamp(-20, 1.5) - (0.01 * 1.2**turn if turn >= 8 else 0)
+            step = step.minimum((room - at)[rows])
             at[rows] += step
             now = (self.size(dates[rows], points[rows] * at[rows].exp()).clamp_min(TINY) / target).log()
             slope[rows], miss[rows] = ((now - miss[rows]) / step).clamp(0.2, 5), now
@@ -103,29 +111,35 @@ class OutcomeGeometry(Geometry):
 
     @cached_property
     def _scales(self) -> Tensor:
-        """For each date, the move in each parameter that alone changes the outcomes by about one unit."""
+        """For each date, the move in each parameter that one unit of its coordinate stands for."""
         reference = self.reference
-        dates = torch.arange(
-            1 if reference.contexts is None else len(reference.contexts), device=reference.theta.device
-        )
-        (effects,) = in_chunks(self._effects, reference.numbers_per_row, dates)
-        return torch.where(effects > 1e-24 * effects.amax(1, keepdim=True), effects.rsqrt(), 0)
+        numbers = reference.numbers_per_row + PROBES * len(reference.centre)
+        return in_chunks(self._measure_scales, numbers, reference.distinct_dates)[0]
 
-    def _effects(self, dates: Tensor) -> tuple[Tensor]:
-        """Hutchinson's estimate of the diagonal of the ball's curvature."""
-        reference, stream = self.reference, torch_stream(0, "effects")
+    def _measure_scales(self, dates: Tensor) -> tuple[Tensor]:
+        probes = self._probes(dates)
+        effects = probes.square().mean(0)  # Hutchinson's estimate of the diagonal of the ball's curvature
+        scales = torch.where(effects > 1e-24 * effects.amax(1, keepdim=True), effects.rsqrt(), 0)
+        # Many weights of one layer often do the same job. Together they should count as one.
+        sizes = self.reference.sizes
+        for scale, block in zip(scales.split(sizes, 1), (probes * scales).split(sizes, 2), strict=True):
+            products = torch.einsum("idp,jdp->dij", block, block).triu(1)
+            overlap = products.square().sum((1, 2)) / (PROBES * (PROBES - 1) / 2)
+            scale /= (overlap / (scale > 0).sum(1).clamp_min(1)).clamp_min(1).sqrt()[:, None]
+        return (scales,)
+
+    def _probes(self, dates: Tensor) -> Tensor:
+        """Gradients of random sums of the standardised outcomes, (probes, dates, movable)."""
+        reference, stream = self.reference, torch_stream(0, "probes")
         moves = reference.centre.new_zeros(len(dates), len(reference.centre)).requires_grad_()
-        total = torch.zeros_like(moves)
+        probes = moves.new_zeros(PROBES, *moves.shape)
         with torch.enable_grad():
-            scores = (
-                reference.outcomes(dates, moves).values / _variances(reference.nominal(dates)).sqrt()[:, None]
-            )
-        for _ in range(PROBES if scores.requires_grad else 0):
-            signs = (
-                (torch.randint(2, scores.shape[1:], generator=stream) * 2 - 1).to(scores).expand_as(scores)
-            )
-            total += torch.autograd.grad(scores, moves, signs, retain_graph=True)[0].square()
-        return (total / (PROBES * scores[0].numel() * len(reference.mix) ** 2),)
+            spreads = _variances(reference.nominal(dates)).sqrt()
+            scores = reference.outcomes(dates, moves).values / spreads[:, None]
+        for probe in probes if scores.requires_grad else ():
+            signs = (torch.randint(2, scores.shape[1:], generator=stream) * 2 - 1).to(scores)
+            probe += torch.autograd.grad(scores, moves, signs.expand_as(scores), retain_graph=True)[0]
+        return probes / (scores[0].numel() ** 0.5 * len(reference.mix))
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from sroml.core.errors import InputError, ConvergenceWarning, warn
+from sroml.core.errors import ConvergenceWarning, InputError, warn
 from sroml.probing.batch import Batch, Decisions
 from sroml.probing.policy import Policy
 from sroml.problems.instance import Date, Instance, Settings
@@ -30,10 +30,20 @@ class ProblemPolicy(Policy):
     has_forecasts = True
 
     @classmethod
-    def of(cls, problem: "DecisionProblem", history: Any, covariates: Any, holdings: Any, outcome: Any, settings: Settings) -> Self:
+    def of(
+        cls,
+        problem: "DecisionProblem",
+        history: Any,
+        covariates: Any,
+        holdings: Any,
+        outcome: Any,
+        settings: Settings,
+    ) -> Self:
         model = problem.generator
         if model.training is None or not model.covariate_names:
-            raise InputError(f"at varies the generator's covariates, and {model!r} has none. Fit one with covariates=.")
+            raise InputError(
+                f"at varies the generator's covariates, and {model!r} has none. Fit one with covariates=."
+            )
         problem.feasible_set.region(labels := problem.decision_labels(model.training.columns), holdings)
         paired = labels.equals(model.labels)
         return cls(
@@ -55,17 +65,26 @@ class ProblemPolicy(Policy):
     def decide(self, states: torch.Tensor) -> torch.Tensor:
         return self._run(Batch(states, None)).values
 
+    def _numeric_covariates(self) -> pd.Index:
+        encoding = self.problem.generator.covariates  # type: ignore[attr-defined]
+        return pd.Index([name for name in encoding.names if name not in encoding.levels])
+
     def _run(self, batch: Batch) -> Decisions:
         problem, horizon = self.problem, self.settings.horizon
-        variables = pd.Index(problem.generator.numeric_covariates) if batch.variables is None else batch.variables
+        variables = self._numeric_covariates() if batch.variables is None else batch.variables
         states, repeats = batch.columns(variables, "The policy").detach().unique(dim=0, return_inverse=True)
-        contexts = contexts_in(problem.generator, self.history, self.covariates, states, variables, horizon)[:, None]
+        contexts = contexts_in(problem.generator, self.history, self.covariates, states, variables, horizon)[
+            :, None
+        ]
         if problem.stress is not None:
             stressed = problem.stress.contexts(problem.generator, self.history, self.covariates, horizon)
             contexts = torch.cat([contexts, stressed.expand(len(states), -1, -1)], 1)
         instance = Instance(problem, [Date(x, self.holdings) for x in contexts], self.settings)
         answers = instance.solve()
         if not all(answer.converged for answer in answers):
-            warn("The solve did not converge in some states; their decisions are feasible, but may not be the best.", ConvergenceWarning)
+            warn(
+                "The solve did not converge in some states; their decisions are feasible, but may not be the best.",
+                ConvergenceWarning,
+            )
         decisions = torch.from_numpy(np.array([answer.decision for answer in answers]))
         return Decisions(decisions[repeats], instance.labels, instance.expected_outcomes()[repeats])

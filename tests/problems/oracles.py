@@ -24,7 +24,9 @@ def algorithm_1(module, z, x, loss, rho, p, steps, decision_step):
     for _ in range(steps):
         nn.utils.vector_to_parameters(fitted.clone(), parameters)
         g = nn.utils.parameters_to_vector(torch.autograd.grad(loss(weights, module(z, x)), parameters))
-        nn.utils.vector_to_parameters(fitted + rho * g.sign() * g.abs() ** (q - 1) / g.norm(q) ** (q - 1), parameters)
+        nn.utils.vector_to_parameters(
+            fitted + rho * g.sign() * g.abs() ** (q - 1) / g.norm(q) ** (q - 1), parameters
+        )
         weights = _descend(module, z, x, loss, weights, decision_step)
     nn.utils.vector_to_parameters(fitted, parameters)
     return weights
@@ -76,7 +78,9 @@ def long_ascent(model, x, z, loss, decision, rho, starts=32, steps=300, seed=1):
         values = loss.value(weights, model.generate(theta + moves, latent, x))
         return values.detach(), torch.autograd.grad(values.sum(), moves)[0]
 
-    moves = torch.randn(starts, len(theta), generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+    moves = torch.randn(
+        starts, len(theta), generator=torch.Generator().manual_seed(seed), dtype=torch.float64
+    )
     moves *= rho / moves.norm(dim=1, keepdim=True)
     (values, gradients), lengths = evaluate(moves), rho * torch.logspace(-1.5, 0.5, starts).double()[:, None]
     # Half the starts first walk downhill, which carries them to the far side of the ball.
@@ -89,6 +93,10 @@ def long_ascent(model, x, z, loss, decision, rho, starts=32, steps=300, seed=1):
         trial *= (rho / trial.norm(dim=1, keepdim=True)).clamp_max(1)
         trial_values, trial_gradients = evaluate(trial)
         better = trial_values > values
-        moves[better], values[better], gradients[better] = trial[better], trial_values[better], trial_gradients[better]
+        moves[better], values[better], gradients[better] = (
+            trial[better],
+            trial_values[better],
+            trial_gradients[better],
+        )
         lengths = (lengths * torch.where(better, 1.3, 0.5)[:, None]).clamp(1e-9 * rho, 10 * rho)
     return values.max().item()
