@@ -40,17 +40,35 @@ class Diagnostics(Declaration):
         )
 
 
-def worst_ess(series: np.ndarray, method: str = "bulk") -> float:
-    """The least effective sample size of series (chain, draw, variable). One that never moves gives NaN."""
+def judge(series: np.ndarray) -> tuple[float, float]:
+    """The worst rank-normalised split R̂ and bulk effective sample size of series (chain, draw, variable).
+
+    A series that never moves gives NaN. The ranks are worked out here, once for both.
+    """
     from arviz_stats.base import array_stats
 
     if series.shape[1] < 4 or (np.ptp(series, axis=(0, 1)) == 0).any():
-        return np.nan
-    return float(np.min(array_stats.ess(series, chain_axis=0, draw_axis=1, method=method)))
+        return np.nan, np.nan
+    bulk, tails = _normal_scores(series), _normal_scores(np.abs(series - np.median(series, axis=(0, 1))))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        rhats = [array_stats.rhat(x, chain_axis=0, draw_axis=1, method="split") for x in (bulk, tails)]
+    # A two-valued G can lie equally far from its median everywhere; it then has no tails to compare.
+    return float(np.fmax(*rhats).max()), float(effective_size(bulk).min())
 
 
-def worst_rhat(series: np.ndarray) -> float:
+def effective_size(series: np.ndarray) -> np.ndarray:
+    """For the mean of series (chain, draw, ...)."""
     from arviz_stats.base import array_stats
 
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return float(np.max(array_stats.rhat(series, chain_axis=0, draw_axis=1)))
+    return array_stats.ess(series, chain_axis=0, draw_axis=1, method="mean")
+
+
+def _normal_scores(series: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtri
+
+    scores = []
+    for values in series.reshape(-1, series.shape[2]).T:
+        _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+        ranks = counts.cumsum() - (counts - 1) / 2
+        scores.append(ndtri((ranks - 3 / 8) / (len(values) + 1 / 4))[places])
+    return np.stack(scores, axis=1).reshape(series.shape)

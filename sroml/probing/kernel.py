@@ -21,6 +21,7 @@ class CrowdKernel(MCMCKernel):
         self.crowd, self.moves, self.turn, self.thin, self.rng = crowd, moves, turn, thin, rng
         self.acceptances: list[float] = []
         self.log_weights: list[np.ndarray] = []
+        self.tried = 0
         self._initial = self._state()
 
     @property
@@ -43,6 +44,7 @@ class CrowdKernel(MCMCKernel):
                 self.acceptances.append(outcome.acceptance)
             if outcome.log_weights is not None:
                 self.log_weights.append(outcome.log_weights)
+            self.tried += outcome.tried
             self.turn += 1
         return self._state()
 

@@ -144,6 +144,7 @@ class Shortfall(Measure):
     level: float
     model: Any
     history: Any
+    fixed: dict[Any, Any]
     draws: int
     seed: int
 
@@ -169,12 +170,13 @@ class Shortfall(Measure):
 
     def _evaluate(self, batch: Batch) -> Tensor:
         model, theta = self.model, self.model.theta
-        states = batch.columns(pd.Index(model.covariate_names), "shortfall_probability's model")
+        moving = pd.Index([name for name in model.covariate_names if name not in self.fixed])
+        states = batch.columns(moving, "shortfall_probability's model")
         weights = self._weights(batch.decisions(self.policy))
         size = max(1, _DRAWN_AT_ONCE // (self.draws * weights.shape[1]))
         shares = []
         for x, held in zip(
-            model.condition_on(self.history, states).split(size), weights.split(size), strict=True
+            model.condition_on(self.history, states, self.fixed).split(size), weights.split(size), strict=True
         ):
             returns = model.generate(theta.expand(len(x), -1), self._latent, x).portfolio(
                 held.to(theta.device)

@@ -1,5 +1,6 @@
 """The Gaussian mixture that global proposals are drawn from."""
 
+import itertools
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,8 @@ from sroml.core.declaration import Declaration
 
 _MOST_COMPONENTS = 16
 _WORTHWHILE = 0.03  # nats of held-out log density that a round of splits must gain
+_SNUGGEST = 0.6  # nats that splits within one mode may gain in all
+_VALLEY = 0.2  # two components are apart if the density between them falls below this share of their peaks
 _WIDE_SHARE, _PRIOR_SHARE = 0.1, 0.02
 _PARTS = ("means", "axes", "spreads")
 
@@ -63,6 +66,26 @@ class Mixture(Declaration):
         components = np.searchsorted(self.weights.cumsum()[:-1], rng.random(count))
         return self.means[components] + self.noise(components, rng)
 
+    def modes(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each point's mode. Components share one if no valley parts their points."""
+        components, modes = self.split_density(points)[1].argmax(0), np.arange(len(self.weights))
+        for pair in map(list, itertools.combinations(np.unique(components), 2)):
+            chosen = (components == pair[0]) | (components == pair[1])
+            if modes[pair[0]] != modes[pair[1]] and self._touch(pair, points[chosen], weights[chosen]):
+                modes[modes == modes[pair].max()] = modes[pair].min()
+        return modes[components]
+
+    def _touch(self, pair: list[int], points: np.ndarray, weights: np.ndarray) -> bool:
+        """Judged along the line that tells the two components apart best."""
+        roots, (first, second) = self.roots[pair], self.means[pair]
+        line = np.linalg.lstsq((roots @ roots.mT).sum(0), second - first)[0]
+        along = (points - first) @ line / max((second - first) @ line, 1e-300)
+        density = np.histogram(along, np.linspace(-0.1, 1.1, 7), weights=weights)[0]
+        return bool(density.min() >= _VALLEY * min(density[0], density[-1]))
+
+    def part(self, chosen: np.ndarray) -> "Mixture":
+        return Mixture(self.weights[chosen], *(getattr(self, name)[chosen] for name in _PARTS))
+
     def joined(self, other: "Mixture", share: float) -> "Mixture":
         """This mixture with `share` of its weight given to another."""
         weights = np.concatenate([(1 - share) * self.weights, share * other.weights])
@@ -86,20 +109,26 @@ class Mixture(Declaration):
 def fit_mixture(points: np.ndarray, weights: np.ndarray) -> Mixture:
     """Fit weighted points (n, d) whose two halves are independent.
 
-    Components are split for as long as a fit to the first half predicts the second half better.
+    Components are split for as long as a fit to the first half predicts the second half better. Within
+    one mode that stops early: a snug chain of components has gaps at its joints, which walkers desert.
     """
     half = len(points) // 2
     train, test = _distinct(points[:half], weights[:half]), _distinct(points[half:], weights[half:])
+    whole = _distinct(points, weights)
     best = _maximise(*train, np.ones((1, len(train[0]))))
-    score = best.log_density(test[0]) @ test[1]
+    score, snugness = best.log_density(test[0]) @ test[1], 0.0
     while 2 * len(best.weights) <= _MOST_COMPONENTS:
         candidate = _improve(*train, _halved(best, *train), rounds=5)
         gain = candidate.log_density(test[0]) @ test[1] - score
         if gain < _WORTHWHILE or len(candidate.weights) <= len(best.weights):
             break
+        snugness += gain
+        if snugness > _SNUGGEST:
+            if len(np.unique(candidate.modes(*whole))) <= len(np.unique(best.modes(*whole))):
+                break
+            snugness -= gain
         best, score = candidate, score + gain
-    points, weights = _distinct(points, weights)
-    return _improve(points, weights, best.split_density(points)[1], rounds=min(len(best.weights), 3))
+    return _improve(*whole, best.split_density(whole[0])[1], rounds=min(len(best.weights), 3))
 
 
 def _distinct(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

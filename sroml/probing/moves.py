@@ -9,15 +9,19 @@ from sroml.core.declaration import Declaration
 from sroml.probing.crowd import Crowd
 from sroml.probing.mixture import Mixture
 from sroml.probing.samplers import Sampler
+from sroml.probing.screen import Screen, fit_screen
+from sroml.probing.target import Target
 
 GLOBAL, PARTIAL, LOCAL = range(3)
 _PARTIAL_AIM, _LONGEST_PARTIAL = 0.3, 0.95
+_MOST_TRIES = 16_384
 _EASY = 0.35  # a global move that renews this much of the crowd has no rival worth trying
 
 
 class Outcome(NamedTuple):
     acceptance: float
-    log_weights: np.ndarray | None = None  # of global proposals: log(target / proposal), −∞ outside the box
+    log_weights: np.ndarray | None = None  # of global proposals: log(target / proposal)
+    tried: int = 0  # global proposals, with those that the box or the screen discarded
 
 
 class Moves(Declaration):
@@ -32,6 +36,7 @@ class Moves(Declaration):
     mixture: Mixture
     steps: tuple[float, ...]
     gains: tuple[float, ...] = (1.0, 0.0, 0.0)
+    screen: Screen | None = None
 
     @classmethod
     def first(cls, sampler: Sampler, dimension: int) -> "Moves":
@@ -56,21 +61,37 @@ class Moves(Declaration):
             )
         return self._global(crowd, rng) if move == GLOBAL else self._partial(crowd, rng)
 
+    def log_proposal(self, positions: np.ndarray, target: Target) -> np.ndarray:
+        """The density of global proposals that pass the screen, less d/2·log 2π."""
+        passing = 0 if self.screen is None else self.screen.log_chance(positions, target)
+        return self.mixture.defended.log_density(positions) + passing
+
     def _global(self, crowd: Crowd, rng: np.random.Generator) -> Outcome:
-        mixture, law = self.mixture.defended, crowd.target.law
-        # Drawing again what falls outside the box only rescales the proposal, and keeps the batch full.
-        draws = mixture.draw(len(crowd), rng)
-        inside = law.inside(draws)
-        while inside.sum() < len(crowd) and len(draws) < 32 * len(crowd):
-            more = mixture.draw(len(draws), rng)
-            draws, inside = np.concatenate([draws, more]), np.concatenate([inside, law.inside(more)])
-        chosen = np.argsort(~inside, kind="stable")[: len(crowd)]
-        proposal = crowd.look(draws[chosen])
-        forth = mixture.log_density(proposal.positions)
-        accepted = crowd.consider(proposal, mixture.log_density(crowd.positions) - forth, rng)
-        tried = chosen[-1] + 1 if inside[chosen[-1]] else len(draws)
-        log_weights = np.concatenate([proposal.log_density - forth, np.full(tried - len(crowd), -np.inf)])
-        return Outcome(accepted / len(crowd), log_weights)
+        positions, tried = self._candidates(len(crowd), crowd.target, rng)
+        proposal, rows = crowd.look(positions), np.arange(len(positions))
+        forth, back = (self.log_proposal(x, crowd.target) for x in (positions, crowd.positions[rows]))
+        accepted = crowd.consider(proposal, back - forth, rng, rows)
+        crowd.target.recent.append((positions, proposal.values))
+        return Outcome(accepted / len(crowd), proposal.log_density - forth, tried)
+
+    def _candidates(self, count: int, target: Target, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+        """Up to `count` draws that are in the box and pass the screen, and how many were tried.
+
+        Drawing again only rescales the proposal, and keeps the batch full.
+        """
+        kept, tried, size = [], 0, count
+        while count and tried < _MOST_TRIES:
+            draws = self.mixture.defended.draw(size, rng)
+            places = np.flatnonzero(target.law.inside(draws))
+            if self.screen is not None:
+                places = places[
+                    np.log(rng.random(len(places))) < self.screen.log_chance(draws[places], target)
+                ]
+            kept.append(draws[places[:count]])
+            count -= len(kept[-1])
+            tried += size if count else int(places[len(kept[-1]) - 1]) + 1
+            size = min(32 + int(1.2 * count * size / (len(places) + 1)), 1024)
+        return np.concatenate(kept), tried
 
     def _partial(self, crowd: Crowd, rng: np.random.Generator) -> Outcome:
         """A Crank-Nicolson step in a component chosen by its share. That is reversible under the mixture."""
@@ -103,12 +124,24 @@ class Moves(Declaration):
             )
         return self._with(steps=tuple(steps), gains=tuple(gains)), miss
 
+    def screened(self, crowd: Crowd, rng: np.random.Generator) -> "Moves":
+        """With a screen for the global proposals, if they fare poorly and a trial shows that it helps."""
+        plain = self._with(screen=None)
+        if (self.screen is None and self.gains[GLOBAL] >= _EASY) or (
+            screen := fit_screen(crowd, rng)
+        ) is None:
+            return plain
+        trial = self._with(screen=screen, gains=(1.0, *self.gains[1:])).tuned(GLOBAL, crowd, rng)[0]
+        return trial if self.screen is not None or trial.gains[GLOBAL] > 1.3 * self.gains[GLOBAL] else plain
+
     def stirred(self, crowd: Crowd, rng: np.random.Generator, renewal: float, most: int) -> "Moves":
         """Move the crowd until about `renewal` of its variance has been replaced, or `most` times."""
         moves, renewed = self, 0.0
         for turn in range(most):
             move = moves.cycle[turn % len(moves.cycle)]
             moves = moves.tuned(move, crowd, rng)[0]
+            if turn == 0 and (moves.gains[GLOBAL] < _EASY or moves.screen is not None):
+                moves = moves.screened(crowd, rng)
             renewed += moves.gains[move]
             if renewed >= renewal:
                 break

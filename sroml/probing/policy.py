@@ -1,7 +1,7 @@
 """A decision rule as a function of the state of the world."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -180,14 +180,24 @@ class Policy(Declaration):
         return measures.Linear(self, "return_under", scenario)
 
     def shortfall_probability(
-        self, level: float, model: Any, *, history: Any = None, draws: int = 2000, seed: int = 0
+        self,
+        level: float,
+        model: Any,
+        *,
+        history: Any = None,
+        fixed: Mapping[Any, Any] | None = None,
+        draws: int = 2000,
+        seed: int = 0,
     ) -> Quantity:
         """The chance that the return falls below `level`: -0.05 asks about a loss of 5% or more.
 
         `model` is a generator fitted with state variables as covariates, so the state moves the returns as
         well as the decision. It continues `history` (by default its training data), on common draws.
+        `fixed` gives the covariates that are not state variables, such as categories.
         """
-        return measures.Shortfall(self, "shortfall_probability", level, model, history, draws, seed)
+        return measures.Shortfall(
+            self, "shortfall_probability", level, model, history, dict(fixed or {}), draws, seed
+        )
 
     @property
     def volatility(self) -> Quantity:

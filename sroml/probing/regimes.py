@@ -14,10 +14,14 @@ from sroml.core.months import as_months
 
 REGIMES = ("expansion", "contraction", "financial stress")
 _LEAST_MONTHS = 36
+# The classes that are fitted, and what each counts towards. Stress comes with and without a recession.
+_CELLS = pd.DataFrame(
+    [[1, 0, 0, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 1, 1]], columns=[*REGIMES, "recession"]
+)
 
 
 class RegimeClassifier(Declaration):
-    """Multinomial logistic regression from z-scored states to regimes, and another to recession.
+    """Multinomial logistic regression from z-scored states to regimes, and to the chance of recession.
 
     The labels are made by a rule. A month is in financial stress if its mean NFCI is above `stress`. If not,
     it is a contraction if the NBER dates it in a recession, and otherwise an expansion.
@@ -50,22 +54,17 @@ class RegimeClassifier(Declaration):
                 f"macro, recessions and nfci share {len(macro)} months, {recession.sum()} of them in recession. "
                 f"RegimeClassifier needs at least {_LEAST_MONTHS}, in and out of recession."
             )
-        labels = pd.Series(
-            np.take(REGIMES, np.where(nfci[macro.index] > self.stress, 2, recession)), macro.index
-        )
+        cells = 2 * (nfci[macro.index] > self.stress) + recession
         unit = macro.std().replace(0, np.inf)
-        scores = (macro - macro.mean()) / unit
-        regimes, binary = _logits(scores, labels), _logits(scores, recession)
-        regimes = regimes[[name for name in REGIMES if name in regimes]].assign(recession=binary[True])
-        slopes = regimes.iloc[1:].set_axis(macro.columns).div(unit, axis=0)
-        intercepts = regimes.iloc[0] - macro.mean() @ slopes
-        return self._with(
-            labels=labels.rename("regime"), nfci=nfci, coefficients=slopes, intercepts=intercepts
-        )
+        logits = _logits((macro - macro.mean()) / unit, cells)
+        slopes = logits.iloc[1:].set_axis(macro.columns).div(unit, axis=0)
+        labels = pd.Series(np.take(REGIMES, cells.clip(upper=2)), macro.index, name="regime")
+        intercepts = logits.iloc[0] - macro.mean() @ slopes
+        return self._with(labels=labels, nfci=nfci, coefficients=slopes, intercepts=intercepts)
 
     def probabilities(self, states: Any) -> pd.DataFrame:
         """For each state, the regimes' probabilities, which sum to one, and that of `recession` beside them."""
-        from scipy.special import expit, softmax
+        from scipy.special import softmax
 
         if self.coefficients is None:
             raise InputError(
@@ -75,8 +74,9 @@ class RegimeClassifier(Declaration):
         if isinstance(states, pd.DataFrame):
             states = states.loc[:, states.columns.isin(variables)]
         logits = as_table(states, "states", variables) @ self.coefficients + self.intercepts
-        logits.iloc[:, :-1] = softmax(logits.iloc[:, :-1].to_numpy(), axis=1)
-        return logits.assign(recession=expit(logits.recession))
+        return (
+            pd.DataFrame(softmax(logits, axis=1), logits.index, logits.columns) @ _CELLS.loc[logits.columns]
+        )
 
 
 def class_probabilities(classifier: Any, states: pd.DataFrame) -> pd.DataFrame:
@@ -107,4 +107,4 @@ def _logits(scores: pd.DataFrame, labels: pd.Series) -> pd.DataFrame:
     model = LogisticRegression(max_iter=1000).fit(scores.to_numpy(), labels.to_numpy())
     rows = np.column_stack([model.intercept_, model.coef_])
     rows = np.vstack([np.zeros_like(rows), rows]) if len(rows) == 1 else rows  # two classes give one log-odds
-    return pd.DataFrame(rows.T, columns=model.classes_.astype(object))
+    return pd.DataFrame(rows.T, columns=model.classes_)

@@ -8,18 +8,20 @@ from sroml.core.declaration import Declaration
 from sroml.core.seeds import numpy_stream
 from sroml.probing.behaviours import Term
 from sroml.probing.crowd import POPULATIONS, Crowd
-from sroml.probing.diagnostics import MOST_RHAT, worst_ess, worst_rhat
+from sroml.probing.diagnostics import MOST_RHAT, effective_size, judge
 from sroml.probing.law import Law
 from sroml.probing.moves import Moves
 from sroml.probing.target import Found, Target
 
 _KEPT_PER_EFFECTIVE = 50  # a slower run is thinned, so that its size follows what was asked for
+_LEANING = 8  # the bridge trusts the proposals this much more, since the chains helped to fit them
 
 
 class Run(Declaration):
     """Everything needed to continue: positions (draw, walker, d) and their values (draw, walker, terms).
 
-    `log_weights` belong to all the global proposals so far, and `acceptances` to the local moves.
+    `log_weights` belong to the global proposals that were evaluated, out of `tried`; `acceptances` to the
+    local moves.
     """
 
     moves: Moves
@@ -28,6 +30,7 @@ class Run(Declaration):
     values: np.ndarray
     log_weights: np.ndarray
     acceptances: np.ndarray
+    tried: int = 0
     turns: int = 0
     thin: int = 1
     rhat: float = math.nan
@@ -73,6 +76,7 @@ class Run(Declaration):
             values=np.concatenate([self.values, values]),
             log_weights=np.concatenate([self.log_weights, *kernel.log_weights]),
             acceptances=np.concatenate([self.acceptances, kernel.acceptances]),
+            tried=self.tried + kernel.tried,
             turns=kernel.turn,
         )._judged(target)
 
@@ -85,7 +89,8 @@ class Run(Declaration):
             np.ptp(energy) > 1e-12 * np.abs(energy).max()
         ):  # G is rightly constant where every state shows an event
             series = np.dstack([series, energy])
-        return self._with(rhat=worst_rhat(series), ess=worst_ess(series))
+        rhat, ess = judge(series)
+        return self._with(rhat=rhat, ess=ess)
 
     def states(self, law: Law) -> np.ndarray:
         """(population, draw, variable)"""
@@ -102,24 +107,22 @@ class Run(Declaration):
 
         positions, values = by_population(self.positions), by_population(self.values)
         shown = ~target.misses(values).any(-1)
-        if not shown.any() or not np.isfinite(self.log_weights).any():
+        if not shown.any() or not len(self.log_weights):
             return math.nan, math.nan
-        proposed = self.moves.mixture.defended.log_density(positions.reshape(-1, positions.shape[-1]))
-        sampled = target.log_density(positions, values, self.betas) - proposed.reshape(shown.shape)
-        balance = np.log((self.ess if self.ess > 0 else 1) / len(self.log_weights))
-        log_z = logsumexp(self.log_weights) - np.log(len(self.log_weights))
+        proposed = np.stack([self.moves.log_proposal(part, target) for part in positions])
+        sampled = target.log_density(positions, values, self.betas) - proposed
+        balance = np.log((self.ess if self.ess > 0 else 1) / self.tried / _LEANING)
+        log_z = logsumexp(self.log_weights) - np.log(self.tried)
         for _ in range(30):
             over, under = expit(self.log_weights - log_z + balance), expit(log_z - balance - sampled)
-            log_z += np.log(over.mean() / under.mean()) - balance
+            log_z += np.log(over.sum() / self.tried / under.mean()) - balance
         energy = np.where(shown, target.penalties(values) @ self.betas, -np.inf)
         undone = np.exp(energy - energy.max())
         reference = target.law.reference
         mass = float(np.exp(log_z + energy.max() + np.log(undone.mean()) - reference.log_mass))
         influence = undone / undone.mean() - under / under.mean()
-        chain_error = (
-            influence.std() / np.sqrt(worst_ess(influence[..., None], "mean")) if np.ptp(influence) else 0
-        )
-        proposal_error = over.std() / over.mean() / np.sqrt(len(over))
+        chain_error = influence.std() / np.sqrt(effective_size(influence)) if np.ptp(influence) else 0
+        proposal_error = np.sqrt(max(over @ over / over.sum() ** 2 - 1 / self.tried, 0))
         # Accepted proposals are in the chains too, so the two errors are added as if fully correlated.
         return min(mass, 1.0), mass * float(np.hypot(chain_error + proposal_error, reference.mass_error))
 

@@ -1,6 +1,7 @@
 """The density that a probe samples, and the count of what it has cost."""
 
 import contextlib
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from sroml.probing.law import Law
 
 NEAR_TOLERANCE = 0.1
 """The default tolerance of `near`, in standard deviations of its quantity under the prior."""
+_RECENT_BATCHES = 6  # of global proposals, kept to fit a screen to
 
 
 class BudgetSpent(Exception):
@@ -37,6 +39,7 @@ class Target:
         self.evaluations = 0
         self.spreads: np.ndarray | None = None
         self.best: Found | None = None
+        self.recent: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_RECENT_BATCHES)
 
     @property
     def left(self) -> int:

@@ -14,13 +14,13 @@ SHOWN = 0.9
 DIVERGENCE = 2.0
 """Automatic τ takes `low()` and `high()` this many nats from the prior: two deviations, for a linear G."""
 
-_MISSED = 0.075  # aimed at, so that sampling error rarely takes the share below SHOWN
+_MISSED = 0.07  # aimed at, so that sampling error rarely takes the share below SHOWN
 _KEPT = 0.3  # the effective share of particles that a step in temperature leaves
 _RENEWAL, _MOST_MOVES = 0.5, 14
 _MOST_STAGES = 200
 _DRIFT = 0.25  # standard deviations by which moves may change the mean of G in a crowd that is in balance
 _COMMON, _NEGLIGIBLE = 0.04, 1e-3
-_STALLED = 0.02
+_STALLED, _PATIENCE = 0.02, 50  # a share of the gap or of the prior's spread; moves of the whole crowd
 _SEARCH = 8  # crowds' worth of draws, before an event is called unreachable
 
 Enough = Callable[[np.ndarray], bool]
@@ -83,7 +83,12 @@ class Tempering:
         target = self.target
         gaps = np.sqrt(target.penalties(self.crowd.values) @ (target.scales * target.is_event))
         remaining = target.gaps(self.crowd.values).min()
-        return np.median(gaps) - gaps.min() <= max(_STALLED * min(remaining, 1), 1e-9 * gaps.min())
+        return np.median(gaps) - gaps.min() <= max(self._resolution(remaining), 1e-9 * gaps.min())
+
+    def _resolution(self, gap: float) -> float:
+        """The least progress that counts. A ceiling that proves costly to climb is measured more coarsely."""
+        effort = self.target.evaluations / (_PATIENCE * len(self.crowd))
+        return _STALLED * min(gap, max(1, effort**2))
 
     def _search(self) -> bool:
         """Look all over the plausible region for closer states, and start again from any that turn up.
@@ -94,7 +99,7 @@ class Tempering:
         positions, values, log_weights = self._far_and_wide(np.linspace(0, 1, _SEARCH))
         reached = target.gaps(self.crowd.values).min()
         closer = np.flatnonzero(
-            target.gaps(values) < reached - max(_STALLED * min(reached, 1), 1e-9 * reached)
+            target.gaps(values) < reached - max(self._resolution(reached), 1e-9 * reached)
         )
         if not len(closer):
             return False

@@ -180,7 +180,8 @@ def heat_map(table: pd.DataFrame) -> Figure:
     months = pd.Index(table.month.unique()).sort_values()
     strength = table.from_prior.abs().groupby(table.variable, sort=False).mean()
     variables = strength.nlargest(2 * _MOST_VARIABLES).index
-    limit = max(table.from_prior.abs().quantile(0.99), 1e-9)
+    usual = table.from_prior[table.verdict != "unreachable"]  # chasing a ceiling gives extreme shifts
+    limit = max((usual if len(usual) else table.from_prior).abs().quantile(0.99), 1e-9)
     events = bool(table.verdict.notna().any())
     heights = [0.8 + 0.22 * len(variables), 1.2][: 1 + events]
     figure = style.blank_figure(height=sum(heights) * len(groups) + 0.4)
@@ -194,7 +195,9 @@ def heat_map(table: pd.DataFrame) -> Figure:
         image = axes.imshow(
             shifts, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none"
         )
-        figure.colorbar(image, ax=axes, pad=0.01).set_label("standard deviations", fontsize=9)
+        figure.colorbar(image, cax=axes.inset_axes((1.02, 0, 0.02, 1))).set_label(
+            "standard deviations", fontsize=9
+        )
         style.tidy(axes).grid(False)
         axes.set_yticks(range(len(variables)), [plain(name, 20) for name in variables])
         caption(axes, "Shift from the prior" + (f": {plain(pipeline)}" if pipeline != "" else ""))
@@ -215,6 +218,8 @@ def _probabilities(axes: Axes, facts: pd.DataFrame) -> None:
     entries: dict[str, Any] = {"probability": axes.plot(probability, ".-", color=BLUE, linewidth=0.8)[0]}
     if np.isfinite(probability).any():
         axes.set_yscale("log")
+        axes.set_ylim(10 ** np.floor(np.log10(np.nanmin(probability)) - 0.3), 1.5)
+        axes.minorticks_off()
     marks = {
         "unreachable": (facts.verdict == "unreachable", "x", INK),
         "gates failed": (facts.passed.eq(False), "v", RED),

@@ -80,10 +80,10 @@ def test_regimes_follow_their_rule(classifier):
     expected = np.where(stress, "financial stress", np.where(recession, "contraction", "expansion"))
     assert list(classifier.labels) == list(expected)
     scores = (HISTORY - HISTORY.mean()) / HISTORY.std()
-    reference = LogisticRegression().fit(scores, expected)
-    assert np.allclose(
-        classifier.probabilities(HISTORY)[reference.classes_], reference.predict_proba(scores), atol=1e-3
-    )
+    cells = LogisticRegression().fit(scores, 2 * stress + recession).predict_proba(scores)
+    found = classifier.probabilities(HISTORY)
+    assert np.allclose(found["financial stress"], cells[:, 2:].sum(1), atol=1e-3)
+    assert np.allclose(found.recession, cells[:, 1::2].sum(1), atol=1e-3)
     slump = sr.Probe(GROWTH <= -1.5, PRIOR).explain()
     table = slump.regimes(classifier)
     assert table.explanation.recession > 0.9 > 0.3 > table.prior.recession

@@ -1,0 +1,60 @@
+"""A cheap imitation of G that discards hopeless global proposals before they are evaluated."""
+
+import numpy as np
+
+from sroml.core.declaration import Declaration
+from sroml.probing.crowd import Crowd
+from sroml.probing.target import Target
+
+_LANDMARKS = 160
+_CAUTION = 1.5  # the imitation's errors are taken to be this many times their held-out size
+_UNSEEN = 0.25  # proposals let through whatever the imitation says, for each that it favours
+
+
+class Screen(Declaration):
+    """Keeps a proposal with a chance that falls as its predicted G rises, down to `floor`.
+
+    The chance is part of the proposal's density, so a poor imitation costs speed and never accuracy.
+    """
+
+    centre: np.ndarray
+    landmarks: np.ndarray
+    width: float
+    coefficients: np.ndarray
+    betas: np.ndarray
+    floor: float = 0.0
+
+    def _features(self, positions: np.ndarray) -> np.ndarray:
+        points = (positions - self.centre) / self.width
+        marks = (self.landmarks - self.centre) / self.width
+        squares = np.einsum("nd,nd->n", points, points)[:, None]
+        # Multiquadric kernels: they follow kinks, and grow linearly where the data end.
+        kernels = np.sqrt(1 + squares + (marks**2).sum(1) - 2 * points @ marks.T)
+        return np.hstack([np.ones_like(squares), squares, points, kernels])
+
+    def log_chance(self, positions: np.ndarray, target: Target) -> np.ndarray:
+        energy = target.penalties(self._features(positions) @ self.coefficients) @ self.betas
+        return np.log(self.floor + (1 - self.floor) * np.exp(-energy) + 1e-300)
+
+
+def fit_screen(crowd: Crowd, rng: np.random.Generator) -> Screen | None:
+    """Regress the events' quantities on the positions evaluated lately. None without enough of either."""
+    target = crowd.target
+    if not target.is_event.any():
+        return None
+    if sum(len(batch) for batch, _ in target.recent) < 8 * (_LANDMARKS + crowd.positions.shape[1]):
+        return None
+    positions, values = (np.concatenate(part) for part in zip(*target.recent, strict=True))
+    order = rng.permutation(len(positions))
+    held, used = np.split(order, [len(order) // 5])
+    width = float(np.sqrt(crowd.positions.var(0).sum()))
+    screen = Screen(crowd.positions.mean(0), positions[used[:_LANDMARKS]], width, np.empty(0), crowd.betas)
+    features = screen._features(positions)
+    gram = features[used].T @ features[used]
+    ridge = 1e-8 * len(used) * np.eye(len(gram))
+    coefficients = np.linalg.solve(gram + ridge, features[used].T @ values[used])
+    errors = np.quantile(np.abs(features[held] @ coefficients - values[held]), 0.68, axis=0)
+    # An error of σ blurs exp(−β·gap²) into the same shape at a higher temperature.
+    betas = target.is_event * crowd.betas / (1 + 2 * crowd.betas * (_CAUTION * errors) ** 2)
+    screen = screen._with(coefficients=coefficients, betas=betas)
+    return screen._with(floor=_UNSEEN * float(np.exp(screen.log_chance(positions, target)).mean()) + 1e-3)
