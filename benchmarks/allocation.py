@@ -24,8 +24,8 @@ AVERSION, MONTHS = 10, 60
 
 class Case(NamedTuple):
     kappa: float = 0.25
-    spread: float = 0.01  # of the forecasts across assets
-    jitter: float = 0.0005  # and from one row to the next
+    spread: float = 0.006  # of the forecasts across assets
+    jitter: float = 0.0003  # and from one row to the next
     limited: bool = False
     cold: bool = False
     batch: int = 32
@@ -37,8 +37,8 @@ CASES = {
     "nearby, dense matrix": Case(dense=True),
     "nearby, batch of 1,000": Case(batch=1000),
     "nearby, batch of 1": Case(batch=1),
-    "nearby, more held": Case(spread=0.003, jitter=0.00015),
-    "unrelated forecasts": Case(spread=0, jitter=0.01),
+    "nearby, more held": Case(spread=0.002, jitter=0.00015),
+    "unrelated forecasts": Case(spread=0, jitter=0.006),
     "cold: a new layer a row": Case(cold=True, batch=1),
     "caps, groups, turnover": Case(limited=True),
     "all held": Case(kappa=10),

@@ -47,6 +47,7 @@ def is_ours(kind: type) -> bool:
 
 
 def our_classes(base: type = Declaration) -> Iterator[type]:
+    kind: type
     for kind in base.__subclasses__():
         if is_ours(kind):
             yield kind
@@ -69,7 +70,8 @@ def name_of(code: Any) -> str:
 
 def match(needed: Mapping[str, Any], given: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
     """The user's code for each key that the file needs: by keyword, or else by its own name, in order."""
-    found, loose = {}, []
+    found: dict[Any, Any] = {}
+    loose: list[Any] = []
     for key, code in [*((None, code) for code in given), *named.items()]:
         if isinstance(code, Mapping):
             found |= code

@@ -26,8 +26,8 @@ class Kind(NamedTuple):
 
 
 def _split_array(array: np.ndarray) -> list[Any]:
-    order = "F" if np.isfortran(array) else "C"  # the layout decides how sums are rounded
-    flat = array.ravel(order).astype(array.dtype.newbyteorder("="))  # type: ignore[call-overload]
+    order: Any = "F" if np.isfortran(array) else "C"  # the layout decides how sums are rounded
+    flat = array.ravel(order).astype(array.dtype.newbyteorder("="))
     if flat.dtype.kind in "OUT":
         return [flat.tolist(), "O" if flat.dtype.kind == "T" else flat.dtype.str, array.shape, order]
     numbers = flat.view(np.int64) if flat.dtype.kind in "mM" else flat

@@ -42,7 +42,7 @@ def entry_point(function: Callable[..., Any]) -> Any:
     # Numba notices changes to this file only, so the other compiled files go into the cached name.
     sources = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in COMPILED)
     function.__qualname__ += f"_{zlib.crc32(sources):x}"
-    options = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options: Any = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:  # no folder for the cache can be written
@@ -67,50 +67,45 @@ def _minimise(
     settle(program, point, start, 0.0)
     feasible = measure_rows(program, point, FEASIBILITY, True)
     square = refresh(program, point, face.exposures)
-    size = limits = factorisations = 0
-    t = flattening = 0.0
+    size = limits = factorisations = stalls = 0
+    t = flattening = mark = 0.0
     low_rank = usable = False
-    for round_number in range(100 + 2 * count):
+    for _ in range(100 + 2 * count):
         scale = gradient_scale(program, point, forecast)
         tolerance, full_steps = OPTIMALITY * scale, 20
         if not usable:
             t, spare, spare_t = norm_weight(program, square), face.factorised[0], face.factorised[1]
-            similar = inherit and round_number == 0 and abs(t - spare_t) <= DRIFT * t
+            inherit &= abs(t - spare_t) <= DRIFT * t
+            t = spare_t if inherit else t
             floor = max(LEAST_CURVATURE * scale / program.size, 1e-100)
-            t = spare_t if similar else t
-            size, low_rank, new = factorise(program, point, face, t, floor, int(spare) if similar else -1)
+            size, low_rank, new = factorise(program, point, face, t, floor, int(spare) if inherit else -1)
             face.factorised[0], face.factorised[1] = size, t
             flattening = _flattening(program, square, t)
             limits = impose_rows(program, point, face, size, low_rank)
             start_bend(program, point, face, size, low_rank, limits)
-            factorisations, full_steps = factorisations + new, 1
+            # The face is likely to change, so it gets one step before the first pricing.
+            factorisations, full_steps, inherit = factorisations + new, 1, False
             if not feasible:
                 repair(program, point, face, size, limits)
                 measure_rows(program, point, FEASIBILITY, False)
                 square = refresh(program, point, face.exposures)
         limits, remaining, usable = descend(
-            program,
-            point,
-            face,
-            forecast,
-            size,
-            low_rank,
-            limits,
-            square,
-            flattening,
-            tolerance / 4,
-            full_steps,
-        )
+            program, point, face, forecast, size, low_rank, limits,
+            square, flattening, tolerance / 4, full_steps,
+        )  # fmt: skip
         if remaining == np.inf:
             break
         square = refresh(program, point, face.exposures)
         feasible = measure_rows(program, point, FEASIBILITY, False)
         worst = residual(program, point, forecast, norm_weight(program, square))
         if worst <= tolerance and feasible:
-            at_apex = program.kappa > 0 and square <= program.apex**2
-            _tidy(program, point, count, at_apex)
+            _tidy(program, point, count, program.kappa > 0 and square <= program.apex**2)
             return factorisations
-        released = release(program, point, max(tolerance, 2 * remaining), worst, max(8, size - limits))
+        # At a corner with no slack, freeing many weights at once can cycle. Then only the best is freed.
+        last, mark = mark, dot(forecast, point.weights, 0, count) - dot(point.risk, point.weights, 0, count)
+        stalls = stalls + 1 if abs(mark - last) <= 1e-3 * tolerance * program.size else 0
+        least = max(tolerance, 2 * remaining, (1 - 1e-9) * worst if stalls > 2 else 0.0)
+        released = release(program, point, least, worst, max(8, size - limits))
         drifted = abs(norm_weight(program, square) - t) > DRIFT * t
         usable &= feasible and not (released or drifted or remaining <= tolerance / 4)
     return FAILED
@@ -126,7 +121,7 @@ def _tidy(program: Program, point: Point, count: int, at_apex: bool) -> None:
     settle(program, point, weights, 1e-14 * largest(weights, count))
 
 
-@inner
+@inlined
 def _recall(memory: Memory, forecast: Array) -> tuple[int, int]:
     """The slot of the most similar forecast (−1 if none), and the slot that this one's sketch has taken."""
     capacity, distances = len(memory.solutions), memory.distances

@@ -50,7 +50,7 @@ def _problem(program: Program, region: Region, forecast: Any, unit: float) -> tu
     import cvxpy as cp
 
     weights = cp.Variable(len(program.lower))
-    risk = 0.0
+    risk: Any = 0.0
     if program.loadings.size:
         risk = cp.sum_squares(program.loadings.T / unit**0.5 @ weights)
         risk += cp.sum_squares(cp.multiply(np.sqrt(program.diagonal / unit), weights))
@@ -59,7 +59,8 @@ def _problem(program: Program, region: Region, forecast: Any, unit: float) -> tu
     loss = risk / 2 - forecast @ weights
     if program.kappa and program.omega.size:
         values, vectors = np.linalg.eigh(program.omega)
-        loss += cp.norm(program.kappa / unit * (vectors * np.sqrt(values.clip(0))).T @ weights)
+        real = values > 1e-15 * len(values) * values[-1]
+        loss += cp.norm(program.kappa / unit * (vectors[:, real] * np.sqrt(values[real])).T @ weights)
     elif program.kappa:
         loss += cp.norm(cp.multiply(program.kappa / unit * np.sqrt(program.omega_diagonal), weights))
     if program.prices.any():
@@ -82,7 +83,9 @@ class ConicSolver:
         tolerances |= dict.fromkeys(("reduced_tol_gap_abs", "reduced_tol_gap_rel", "reduced_tol_feas"), 1e-9)
         settings = {"solver": "ipm", "ipm_settings": tolerances}
         with torch.inference_mode(False):
-            self._layer = CvxpyLayer(problem, [forecast], [weights], solver="MOREAU", solver_args=settings)
+            self._layer: Any = CvxpyLayer(
+                problem, [forecast], [weights], solver="MOREAU", solver_args=settings
+            )
         self.lock = threading.Lock()  # Moreau's solver serves one thread at a time, in both directions
 
     def __call__(self, forecasts: Tensor) -> Tensor:

@@ -144,7 +144,7 @@ def _hold(point: Point, face: Face, size: int, which: int) -> None:
         point.sides[which - size] = np.sign(dot(face.normals[which - size], face.step, 0, size))
 
 
-@inner
+@inlined
 def repair(program: Program, point: Point, face: Face, size: int, limits: int) -> None:
     """Move the free weights so that the rows that are held meet their limits again."""
     clear(face.step, size)

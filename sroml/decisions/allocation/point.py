@@ -48,7 +48,7 @@ def measure_rows(program: Program, point: Point, reach: float, hold: bool) -> bo
     With `hold`, first choose the rows to be held: those that are at a limit.
     """
     count, first = len(program.lower), len(program.rows) - len(program.centres)
-    weights, feasible, gross = point.weights, True, 0.0
+    weights, feasible, gross = point.weights, True, 1e-3 * program.size
     for i in range(count):
         gross += abs(weights[i])
     for r in range(len(program.rows)):

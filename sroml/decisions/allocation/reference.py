@@ -13,7 +13,7 @@ from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, mod
 
 
 class Reference(types.Type):
-    def __init__(self, target: types.BaseNamedTuple) -> None:
+    def __init__(self, target: Any) -> None:
         self.target = target
         super().__init__(f"Reference({target})")
 
@@ -32,7 +32,7 @@ class _Pointer(models.PrimitiveModel):
 class _Fields(AttributeTemplate):
     key = Reference
 
-    def generic_resolve(self, kind: Reference, name: str) -> types.Type:
+    def generic_resolve(self, kind: Reference, name: str) -> Any:  # type: ignore[override]
         return kind.target[kind.target.fields.index(name)]
 
 
@@ -41,11 +41,13 @@ def _load_field(context: Any, builder: Any, kind: Reference, pointer: Any, name:
     return builder.load(cgutils.gep_inbounds(builder, pointer, 0, kind.target.fields.index(name)))
 
 
-@intrinsic
-def by_reference(typing_context: Any, target: types.BaseNamedTuple) -> Any:
+def _by_reference(typing_context: Any, target: Any) -> Any:
     """The tuple's fields behind one pointer. It counts no references, so it suits `inner` functions only."""
 
     def store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return cgutils.alloca_once_value(builder, arguments[0])
 
     return Reference(target)(target), store
+
+
+by_reference: Any = intrinsic(_by_reference)

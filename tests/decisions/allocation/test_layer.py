@@ -116,6 +116,12 @@ def test_random_problems_have_no_miss(first):
     assert [seed for seed in range(first, first + 50) if compare(random_problem(seed))["miss"]] == []
 
 
+@pytest.mark.parametrize("seed", [171, 397, 710, 4450])
+def test_corners_with_no_slack_need_no_outside_solver(seed):
+    outcome = compare(random_problem(seed))
+    assert not outcome["miss"] and not outcome["fallback"]
+
+
 def test_the_comparison_notices_a_wrong_answer(monkeypatch):
     problem = next(p for p in map(random_problem, range(99)) if (p.risk, p.limits) == ("factors", "simplex"))
     monkeypatch.setattr(type(problem), "layer", lambda self: allocation_layer(
