@@ -7,7 +7,7 @@ _USUAL = 0.9  # quantile of the distance from one row of history to its own near
 
 
 def nearest_episodes(states: pd.DataFrame, history: pd.DataFrame, count: int, apart: int) -> pd.DataFrame:
-    """The closest rows of `history`, at least `apart` rows from each other, and which state each is close to."""
+    """The closest rows of `history`, at least `apart` from each other, and the state that each is near."""
     from scipy.spatial.distance import cdist
 
     unit = history.std().replace(0, np.inf) * np.sqrt(history.shape[1])

@@ -252,7 +252,7 @@ class Explanation(Declaration):
 
     @cached_property
     def _shown(self) -> np.ndarray:
-        return ~misses(self.survey.terms, self._values).any(1)
+        return misses(self.survey.terms, self._values).max(1) == 0
 
     @cached_property
     def _modes(self) -> np.ndarray:

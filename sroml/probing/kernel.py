@@ -11,7 +11,7 @@ from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 from sroml.probing.crowd import Crowd
 from sroml.probing.moves import LOCAL, Moves
 
-_DRIVER = threading.Lock()  # Pyro's driver works on a global stack, which two threads would corrupt
+_DRIVER = threading.RLock()  # Pyro's driver works on a global stack, which two threads would corrupt
 
 
 class CrowdKernel(MCMCKernel):

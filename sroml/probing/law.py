@@ -45,7 +45,7 @@ class Law:
         self.lower, self.upper = in_logs(bounds, logged)
         self.mean, self._left = mean.copy(), covariance.copy()
         self._floor = _DETERMINED * np.diag(covariance)
-        for index in np.flatnonzero(~np.isnan(fixed)):
+        for index in np.flatnonzero(~np.isnan(fixed)).tolist():
             self._condition(index, in_logs(fixed, logged)[index])
         with np.errstate(divide="ignore", invalid="ignore"):
             low, high = (np.stack([self.lower, self.upper]) - self.mean) / np.sqrt(np.diag(self._left))

@@ -39,7 +39,7 @@ class Mixture(Declaration):
     def pooled_root(self) -> np.ndarray:
         """A root of the average covariance within a component: the shape of local moves."""
         stacked = (np.sqrt(self.weights)[:, None, None] * self.roots.mT).reshape(-1, self.means.shape[1])
-        return np.linalg.qr(stacked, mode="r").T
+        return np.linalg.qr(stacked).R.T
 
     def split_density(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density (n,), less d/2·log 2π, and each component's share of it (c, n)."""

@@ -74,7 +74,8 @@ def _quantities(explanation: Explanation) -> str:
     for name, row in table.iterrows():
         anchor = f" and {row.anchor:.4g} at the anchor" if "anchor" in table else ""
         sentences.append(
-            f"The median {name} is {row.explanation:.4g} in these states, against {row.prior:.4g} under the prior{anchor}."
+            f"The median {name} is {row.explanation:.4g} in these states, "
+            f"against {row.prior:.4g} under the prior{anchor}."
         )
     return " ".join(sentences)
 

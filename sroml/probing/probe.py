@@ -33,7 +33,7 @@ class Probe(Declaration):
     """Asks in which plausible states a behaviour shows: the law exp(−G/τ)·prior.
 
     Args:
-        G: a behaviour such as `policy.entropy.high()`, or a torch function from states (batch, k) to (batch,).
+        G: a behaviour such as `policy.entropy.high()`, or a torch function from (batch, k) to (batch,).
         prior: which states are plausible.
         tau: the temperature, in G's units. "auto" lowers it until nine states in ten show an event or,
             where G is no event, until the states are two nats from the prior.
@@ -79,7 +79,7 @@ class Probe(Declaration):
             betas = None if isinstance(self.tau, str) else np.full(len(target.terms), 1 / self.tau)
             side = None
             if target.is_event.all() if betas is not None else sampler.bare:
-                # A verdict, a probability and an automatic τ all take tempering to the event's own temperature.
+                # A verdict, a probability and an automatic τ all need the automatic temperature.
                 with target.limited(_SIDE_SHARE):
                     side = _warm_up(start, type(sampler)(), None, rng)
                     side = side._replace(run=side.run.continued(target, _SIDE_ESS, seed))
@@ -195,7 +195,8 @@ def _answer(probe: Probe, run: Run, survey: Survey, target: Target, ess: int, se
             f"R-hat is {run.rhat:.3f} (at most 1.05 passes), with {run.ess:.0f} of {ess:,} effective draws"
         )
         warn(
-            f"The probe of {as_behaviour(probe.G)} did not pass its gates in {target.evaluations:,} evaluations: "
+            f"The probe of {as_behaviour(probe.G)} did not pass its gates "
+            f"in {target.evaluations:,} evaluations: "
             f"{fault if survey.finished else 'warm-up did not reach its temperature'}. "
             "Give it a larger budget, as in explanation.extend(budget=...), or ask for a looser behaviour.",
             ConvergenceWarning,

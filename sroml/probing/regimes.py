@@ -51,8 +51,8 @@ class RegimeClassifier(Declaration):
         recession = recessions[macro.index] > 0.5
         if len(macro) < _LEAST_MONTHS or recession.nunique() < 2:
             raise InputError(
-                f"macro, recessions and nfci share {len(macro)} months, {recession.sum()} of them in recession. "
-                f"RegimeClassifier needs at least {_LEAST_MONTHS}, in and out of recession."
+                f"macro, recessions and nfci share {len(macro)} months, {recession.sum()} of them in "
+                f"recession. RegimeClassifier needs at least {_LEAST_MONTHS}, in and out of recession."
             )
         cells = 2 * (nfci[macro.index] > self.stress) + recession
         unit = macro.std().replace(0, np.inf)
@@ -63,7 +63,7 @@ class RegimeClassifier(Declaration):
         return self._with(labels=labels, nfci=nfci, coefficients=slopes, intercepts=intercepts)
 
     def probabilities(self, states: Any) -> pd.DataFrame:
-        """For each state, the regimes' probabilities, which sum to one, and that of `recession` beside them."""
+        """For each state, the regimes' probabilities, which sum to one, and that of `recession`."""
         from scipy.special import softmax
 
         if self.coefficients is None:

@@ -130,7 +130,7 @@ class Run(Declaration):
 class Survey(Declaration):
     """What a probe learnt besides its chains.
 
-    `terms` have their tolerances filled in. `side_run` is at the automatic temperature, if the chains are not.
+    `terms` have their tolerances set. `side_run` is at the automatic temperature, if the chains aren't.
     """
 
     terms: tuple[Term, ...]

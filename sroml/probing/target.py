@@ -31,7 +31,7 @@ class Found(Declaration):
 
 
 class Target:
-    """prior · exp(−Σ βᵢ·termᵢ), over a law's positions. `values` (batch, terms) hold the terms' quantities."""
+    """prior · exp(−Σ βᵢ·termᵢ), over a law's positions. `values` (batch, terms) are the quantities."""
 
     def __init__(self, terms: tuple[Term, ...], law: Law, budget: int, bar: Any = None) -> None:
         self.terms, self.law, self.budget, self.bar = terms, law, budget, bar
@@ -66,7 +66,7 @@ class Target:
             leaf = torch.from_numpy(states).requires_grad_()
             values = self.quantities(leaf)
             parts = zip(betas.tolist(), self.terms, values, strict=True)
-            energy = sum(beta * term._penalty(value).sum() for beta, term, value in parts)
+            energy = torch.stack([beta * term._penalty(value) for beta, term, value in parts]).sum()
             slope = torch.autograd.grad(energy, leaf)[0].numpy()
         # Any function of the position is a valid drift, so a kink with no slope may as well have none.
         slope = self.law.pull_back(np.where(np.isfinite(slope), slope, 0), states)

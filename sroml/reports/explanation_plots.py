@@ -23,15 +23,15 @@ _COLOURS = {"anchor": INK, "prior": ORANGE, "explanation": BLUE, "from prior": B
 
 
 class Panel(NamedTuple):
-    """`draw` fills a grid of `count` axes, three to a row, each row `height` inches tall."""
+    """`draw` fills a grid of `cells` axes, three to a row, each row `height` inches tall."""
 
     draw: Callable[[list[Axes]], None]
-    count: int = 1
+    cells: int = 1
     height: float = 2.8
 
     @property
     def shape(self) -> tuple[int, int]:
-        return math.ceil(self.count / 3), min(self.count, 3)
+        return math.ceil(self.cells / 3), min(self.cells, 3)
 
 
 def draw(panels: Mapping[str, Panel], name: str | None = None) -> Figure:
@@ -43,7 +43,7 @@ def draw(panels: Mapping[str, Panel], name: str | None = None) -> Figure:
     figure = style.blank_figure(height=sum(heights))
     parts = figure.subfigures(len(chosen), squeeze=False, height_ratios=heights)[:, 0]
     for panel, part in zip(chosen, parts, strict=True):
-        panel.draw([style.tidy(part.add_subplot(*panel.shape, place + 1)) for place in range(panel.count)])
+        panel.draw([style.tidy(part.add_subplot(*panel.shape, place + 1)) for place in range(panel.cells)])
     return figure
 
 
@@ -75,7 +75,7 @@ def _bars(axes: Axes, table: pd.DataFrame) -> None:
     }
     labels = [plain(name, 20) for name in table.index]
     crowded = len(labels) * max(map(len, labels)) > 80
-    axes.set_xticks(places, labels, **({"rotation": 30, "ha": "right"} if crowded else {}))
+    axes.set_xticks(places, labels, rotation=30 * crowded, ha="right" if crowded else "center")
     legend(axes, bars)
 
 
@@ -86,7 +86,7 @@ def behaviour(
     events: Sequence[tuple[str, tuple[float, float] | None]],
 ) -> Panel:
     def fill(grid: list[Axes]) -> None:
-        entries = {}
+        entries: dict[str, Any] = {}
         for axes, name in zip(grid, values, strict=True):
             mark = math.nan if anchor is None else anchor[name]
             entries |= _histograms(axes, {"prior": prior[name], "explanation": values[name]}, mark)
@@ -109,7 +109,7 @@ def states(
     names = generated.columns[:_MOST_VARIABLES]
 
     def fill(grid: list[Axes]) -> None:
-        entries = {}
+        entries: dict[str, Any] = {}
         for axes, name in zip(grid, names, strict=True):
             samples = {"history": history[name]} if history is not None and name in history else {}
             entries |= _histograms(
@@ -125,7 +125,7 @@ def states(
 def _histograms(axes: Axes, samples: Mapping[str, pd.Series], anchor: float) -> dict[str, Any]:
     """Each is scaled to its own peak, so that a narrow one does not flatten the others."""
     ends = [end for sample in samples.values() for end in sample.quantile([0.002, 0.998])]
-    edges = np.histogram_bin_edges(np.float32(ends), 40) if np.ptp(ends) > 1e-4 * np.abs(ends).max() else None
+    edges = np.histogram_bin_edges(ends, 40) if np.ptp(ends) > 1e-4 * np.abs(ends).max() else None
     edges = np.linspace(-1, 1, 42) * (abs(ends[0]) / 100 or 1) + ends[0] if edges is None else edges
     looks: dict[str, dict[str, Any]] = {
         "history": {"fill": True, "color": LIGHT},
@@ -152,9 +152,15 @@ def analogues(found: pd.DataFrame, backdrop: pd.Series) -> Panel:
         }
         for date, near in found.near.items():
             at = times[backdrop.index.get_loc(date)]
-            look = {"color": BLUE, "linestyle": "-"} if near else {"color": RED, "linestyle": ":"}
+            look: dict[str, Any] = (
+                {"color": BLUE, "linestyle": "-"} if near else {"color": RED, "linestyle": ":"}
+            )
             entries["near" if near else "not near"] = axes.axvline(at, linewidth=1.3, **look)
-            place = {"xycoords": ("data", "axes fraction"), "xytext": (2, 0), "textcoords": "offset points"}
+            place: dict[str, Any] = {
+                "xycoords": ("data", "axes fraction"),
+                "xytext": (2, 0),
+                "textcoords": "offset points",
+            }
             axes.annotate(
                 plain(date), (at, 1), rotation=90, va="top", fontsize=8, color=look["color"], **place
             )

@@ -117,7 +117,7 @@ def test_daily_rows_one_variable_and_degenerate_columns():
     [
         (lambda: sr.VARPrior().sample(5), "not fitted"),
         (lambda: sr.VARPrior().fit(HISTORY.iloc[:8]), "longer history"),
-        (lambda: sr.VARPrior().fit(HISTORY.mask(HISTORY == HISTORY.x["1995-03"])), "'x' at 1995-03"),
+        (lambda: sr.VARPrior().fit(HISTORY.mask(HISTORY.x["1995-03"] == HISTORY)), "'x' at 1995-03"),
         (lambda: sr.VARPrior(log=["x"]).fit(HISTORY), "log of 'x'"),
         (lambda: sr.VARPrior(log=["w"]).fit(HISTORY), "'w'"),
         (lambda: sr.VARPrior(bounds="wide"), "bounds"),
