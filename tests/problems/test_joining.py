@@ -1,0 +1,81 @@
+"""Explaining a robust decision, and acting on an explanation, where the truth is planted."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sroml as sr
+
+
+@pytest.fixture(scope="module")
+def market():
+    """Stocks do well unless `credit` is high. Bonds ignore it, and `noise` does nothing."""
+    stream, months = np.random.default_rng(0), pd.period_range("1970-01", periods=601, freq="M")
+    macro = pd.DataFrame(stream.standard_normal((601, 2)), months, ["noise", "credit"])
+    returns = pd.DataFrame(
+        stream.normal([0.012, 0.003], [0.04, 0.015], (601, 2)), months, ["stocks", "bonds"]
+    )
+    returns["stocks"] -= 0.015 * macro["credit"]
+    model = sr.Gaussian().fit(returns[:600], macro)
+    return (
+        model,
+        sr.DecisionProblem(sr.MeanVariance(8), sr.Simplex()).under(model),
+        sr.GaussianPrior(macro.mean(), macro.cov()),
+    )
+
+
+def test_a_policy_gives_each_states_own_solve(restaurant):
+    demand, weather = restaurant
+    problem = sr.DecisionProblem(sr.Newsvendor(3, 1), sr.Box(0, None)).under(
+        sr.Gaussian().fit(demand[:-1], weather)
+    )
+    problem = problem.robust_to(sr.Ambiguity(sr.OutcomeBall(), 0.1))
+    states = pd.DataFrame({"heat": [25.0, 5, 25]})
+    decisions = problem.at(demand[:-1], weather, draws=200)(states)
+    alone = problem.solve(covariates=dict(weather.iloc[-1]) | {"heat": 5}, draws=200)
+    np.testing.assert_allclose(decisions.iloc[1], alone.decision, rtol=1e-6)
+    assert decisions.iloc[0].equals(decisions.iloc[2])
+    assert decisions["salad"][0] - decisions["salad"][1] == pytest.approx(0.8 * 20, rel=0.2)
+
+
+def test_the_planted_driver_explains_a_robust_decision(market):
+    _, problem, prior = market
+    policy = problem.robust_to(sr.Ambiguity(sr.OutcomeBall(), 0.05)).at(draws=50)
+    explanation = sr.Probe(policy.weight("stocks") >= 0.9, prior).explain(ess=100)
+    shift = explanation.shift["from_prior"]
+    assert explanation.sampler == "ensemble" and explanation.diagnostics.passed
+    assert shift["credit"] < -0.7 and abs(shift["noise"]) < 0.3
+
+
+def test_acting_on_a_stress_lowers_the_loss_in_fresh_states(market):
+    model, problem, prior = market
+    today = {"noise": 0, "credit": 0}
+    before = problem.solve(covariates=today).decision
+    held = sr.Policy(
+        lambda states: states.new_tensor(before.to_numpy()).expand(len(states), -1), labels=before.index
+    )
+    probe = sr.Probe(held.shortfall_probability(-0.03, model) >= 0.3, prior)
+    stressed = problem.stressed_by(probe.explain(), weight=0.5)
+    solution = stressed.solve(covariates=today)
+
+    def loss(decision, states):
+        return np.mean([problem.evaluate(decision, covariates=state) for _, state in states.iterrows()])
+
+    fresh = probe.explain(seed=1).states.sample(30, random_state=0)
+    assert loss(solution.decision, fresh) < loss(before, fresh) - 0.005
+    normal = [problem.evaluate(decision, covariates=today) for decision in (before, solution.decision)]
+    assert normal[0] < normal[1]
+    assert solution.nominal_loss == pytest.approx(
+        (normal[1] + loss(solution.decision, stressed.stress.states)) / 2
+    )
+    assert stressed.robust_to(sr.Ambiguity(sr.OutcomeBall(), 0.1)).solve(covariates=today).converged
+
+
+def test_states_that_cannot_move_the_generator_are_refused(gaussian):
+    problem = (
+        sr.DecisionProblem(sr.CVaR(), sr.Simplex())
+        .under(gaussian)
+        .stressed_by(pd.DataFrame({"credit": [1.0]}))
+    )
+    with pytest.raises(sr.InputError, match="as covariates"):
+        problem.solve()

@@ -1,0 +1,118 @@
+"""Backtests and calibration of a problem."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sroml as sr
+
+UTILITY = sr.DecisionProblem(sr.QuadraticUtility(10), sr.Simplex())
+BALL = sr.Ambiguity(sr.L2Ball(), 0.3)
+
+
+def test_each_date_is_its_own_solve(network, returns):
+    problem = UTILITY.under(network).robust_to(BALL)
+    result = problem.backtest(returns, start=returns.index[-5], draws=100)
+    for row in (-5, -2):
+        alone = problem.solve(returns.iloc[:row], draws=100)
+        np.testing.assert_allclose(result.decisions.iloc[row], alone.decision, atol=1e-8)
+    earned = (result.decisions * returns.iloc[-5:]).sum(axis=1)
+    np.testing.assert_allclose(result.returns, earned)
+    np.testing.assert_allclose(result.losses, 5 * earned**2 - earned)
+
+
+def test_later_data_changes_no_decision(returns):
+    problem = sr.DecisionProblem(sr.CVaR() + sr.TransactionCost(0.001), sr.Simplex()).under(
+        sr.FilteredBootstrap()
+    )
+    changed = returns.copy()
+    changed.iloc[385:] *= -2
+    options = {"start": returns.index[370], "refit": 10, "rebalance": 5, "draws": 100}
+    one, other = (
+        problem.robust_to(BALL).backtest(table, **options).decisions for table in (returns, changed)
+    )
+    pd.testing.assert_frame_equal(one.iloc[:16], other.iloc[:16], check_exact=True)
+    assert not np.allclose(one.iloc[20], other.iloc[20])
+
+
+def test_costs_and_turnover_start_from_drifted_weights(returns):
+    problem = sr.DecisionProblem(
+        sr.QuadraticUtility(3) + sr.TransactionCost(1e-4), sr.Simplex() & sr.Turnover(0.05)
+    )
+    result = problem.under(sr.Gaussian()).backtest(returns, start=returns.index[380], refit=1, window=60)
+    assert result.turnover.iloc[0] == pytest.approx(1) and result.turnover.iloc[1:].max() == pytest.approx(
+        0.05
+    )
+    np.testing.assert_allclose(result.costs, 1e-4 * result.turnover, rtol=1e-3)
+    assert len(result.solutions[-1].problem.model.training) == 60
+
+
+def test_turnover_gives_way_to_a_broken_cap(gaussian, returns):
+    problem = sr.DecisionProblem(sr.MeanVariance(5), sr.Simplex(upper=0.5) & sr.Turnover(0.2)).under(gaussian)
+    with pytest.warns(sr.SromlWarning, match="turnover of 1, so"):
+        result = problem.backtest(returns, start=returns.index[-2], holdings={"F": 1})
+    assert result.turnover.iloc[0] == pytest.approx(1, abs=1e-5) and result.turnover.iloc[1] <= 0.2 + 1e-9
+
+
+def test_assets_list_and_delist(returns):
+    table = returns.copy()
+    table.iloc[:290, 0] = table.iloc[365:, 1] = np.nan
+    limits = sr.Simplex(lower=0.02) & sr.GroupLimits({"A": "new", "B": "old"}, upper=0.5)
+    problem = sr.DecisionProblem(sr.MeanVariance(20), limits).under(sr.FilteredBootstrap())
+    held = problem.backtest(table, start=table.index[340], refit=20, window=70).decisions
+    assert (held["A"].iloc[:20] == 0).all() and (held["A"].iloc[20:] >= 0.02).all()
+    assert (held["B"].iloc[:26] >= 0.02).all() and (held["B"].iloc[26:] == 0).all()
+    np.testing.assert_allclose(held.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_scoring_training_rows_warns(returns, dated):
+    table = returns if dated else returns.to_numpy()
+    problem = UTILITY.under(sr.Gaussian().fit(table[:390]))
+    with pytest.warns(sr.SromlWarning, match="scores 10 rows"):
+        problem.backtest(table, start=returns.index[380] if dated else 380)
+    assert len(problem.backtest(table, start=returns.index[390] if dated else 390).returns) == 10
+
+
+@pytest.mark.parametrize("days", [1, 7])
+def test_orders_are_scored_by_their_own_loss(restaurant, days):
+    demand, weather = restaurant
+    problem = sr.DecisionProblem(sr.Newsvendor(3, 1), sr.Box(0, None)).under(
+        sr.Gaussian().fit(demand[:386], weather)
+    )
+    result = problem.backtest(demand, start=demand.index[386], covariates=weather, rebalance=days, draws=200)
+    short = demand[386:].to_numpy().reshape(-1, days, 3).sum(1) - result.decisions.to_numpy()[::days]
+    assert result.returns is None and result.losses.sum() == pytest.approx(
+        np.maximum(3 * short, -short).sum()
+    )
+
+
+def test_a_users_loss_on_returns_is_a_portfolio(gaussian, returns):
+    problem = sr.DecisionProblem(lambda w, y: (y @ w).std() - (y @ w).mean(), sr.Simplex()).under(gaussian)
+    result = problem.backtest(returns, start=returns.index[-3])
+    np.testing.assert_allclose(result.losses, -result.returns, atol=1e-12)
+
+
+def test_calibration_distrusts_a_wrong_generator_only(returns):
+    window = returns.iloc[300:] - returns.iloc[300:].mean()
+    for edge, expected in [(0, 1.0), (0.02, 0.0)]:
+        model = sr.Gaussian().fit(returns.iloc[:300] + np.eye(6)[5] * 0.02)
+        problem = (
+            sr.DecisionProblem(sr.MeanVariance(10), sr.Simplex())
+            .under(model)
+            .robust_to(sr.Ambiguity(sr.OutcomeBall(), 0.1))
+        )
+        table = pd.concat([model.training, window + np.eye(6)[5] * edge])
+        tuned = problem.calibrate(table, start=window.index[0], rhos=[0, 1.0])
+        earned = tuned.backtest(table, start=window.index[0]).returns
+        assert tuned.ambiguity.rho == expected and problem.ambiguity.rho == 0.1
+        assert tuned.calibration["score"].min() == pytest.approx(5 * earned.var(ddof=0) - earned.mean())
+
+
+def test_default_radii_follow_the_generators_units(gaussian, returns):
+    tuned = (
+        UTILITY.under(gaussian).robust_to(BALL).calibrate(returns, start=returns.index[-10], metric="sharpe")
+    )
+    radii = tuned.calibration.index
+    assert tuned.ambiguity.rho == tuned.calibration["sharpe"].idxmax() and radii[0] == 0
+    assert tuned.with_rho(radii[3]).solve().outcome_distance == pytest.approx(0.1, rel=0.3)
