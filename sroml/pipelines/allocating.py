@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sroml.core.errors import InputError, check_kind
+from sroml.core.errors import InputError, check_kind, listing
 from sroml.decisions.allocation import AllocationLayer, allocation_layer
 from sroml.decisions.standard_losses import MeanVariance, TransactionCost
 from sroml.decisions.standard_sets import Box
@@ -23,6 +23,15 @@ def check_problem(problem: Any) -> None:
             f"A pipeline has only forecasts and a covariance, so it cannot minimise {problem.loss!r}. "
             "Use MeanVariance, with or without TransactionCost."
         )
+
+
+def check_firms(problem: DecisionProblem, firms: pd.Index) -> None:
+    """Each month leaves out the limits of absent firms, which would also hide a misspelt name."""
+    for part in (*(term for _, term in problem.loss.terms), *problem.feasible_set.members):
+        if part.among(firms) != part:
+            raise InputError(
+                f"{part!r} names firms that the panel never has. Keep only its own: {listing(firms)}."
+            )
 
 
 def risk_aversion(problem: DecisionProblem) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, field
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -231,7 +231,8 @@ class _Normalised(nn.Module):
 
     def folded(self) -> _Folded:
         weights, biases = [], []
-        for weight, norm in zip(self.weights, self.norms, strict=True):
+        norms: list[Any] = list(self.norms)
+        for weight, norm in zip(self.weights, norms, strict=True):
             gain = norm.weight.double() / (norm.running_var.double() + norm.eps).sqrt()
             weights.append(gain[:, None] * weight)
             biases.append(norm.bias - gain * norm.running_mean)

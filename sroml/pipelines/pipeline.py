@@ -15,7 +15,7 @@ from sroml.core.labels import as_vector, check_unique
 from sroml.core.months import as_months
 from sroml.data.panel import Panel
 from sroml.pipelines import walking
-from sroml.pipelines.allocating import check_problem, layer_for, risk_aversion
+from sroml.pipelines.allocating import check_firms, check_problem, layer_for, risk_aversion
 from sroml.pipelines.examples import CHUNK, Inputs, interact
 from sroml.pipelines.networks import TorchPredictor
 from sroml.pipelines.policies import PipelinePolicy
@@ -24,6 +24,7 @@ from sroml.pipelines.risk import EWMACovariance, RiskModel, Universe, as_frame, 
 from sroml.pipelines.training import PredictThenOptimize, Task, Training
 from sroml.problems.problem import DecisionProblem
 
+_LEAST_MONTHS = 12
 _HELD_OUT = 0.2  # the share of training months that validate, when no others are given
 
 
@@ -76,12 +77,12 @@ class Pipeline(Declaration):
         """
         check_count(seed, "seed", least=0)
         train = _scored_months(panel, "The training panel", months)
+        if len(train) < _LEAST_MONTHS:
+            raise InputError(
+                f"Training needs {_LEAST_MONTHS} months with targets, not {len(train)}. Give more."
+            )
         held = None if validation is None else (validation, _scored_months(validation, "validation", None))
         if held is None and self.predictor.stops_early:
-            if len(train) < 5:
-                raise InputError(
-                    f"{len(train)} training months are too few to hold some out; give validation=."
-                )
             train, last = np.split(train, [round((1 - _HELD_OUT) * len(train))])
             held = (panel, last)
         trained_on = panel.rows.months[train]
@@ -93,6 +94,7 @@ class Pipeline(Declaration):
             )
         inputs = Inputs.learn(panel, train)
         inputs.check(validation or panel)
+        check_firms(self.problem, panel.rows.assets)
         if len(universe := Universe.of(panel, self.risk, train[-1])):
             layer_for(self.problem, universe)  # limits that cannot be met are refused before the work
         task = Task(self.problem, self.risk, inputs, (panel, train), held, seed, progress)
@@ -193,6 +195,7 @@ class Pipeline(Declaration):
             raise InputError("This pipeline is not fitted. Use the new one that pipeline.fit(panel) returns.")
         check_kind(panel, "panel", Panel, "sr.Panel(firms, macro, ...)")
         self.inputs.check(panel)
+        check_firms(self.problem, panel.rows.assets)
 
 
 def _as_predictor(predictor: Any) -> Predictor:

@@ -108,6 +108,20 @@ def test_firms_need_a_full_window_and_todays_row_is_decided_but_not_scored(marke
         pipeline.at(panel, "1982-01")
 
 
+def test_limits_on_named_firms_apply_to_those_that_can_be_held(fitted, market, problem, panel_of):
+    panel = panel_of(market.firms[(market.firms.asset != "F01") | (market.firms.date < "1999-06")])
+    sectors = pd.Series(["a", "b", "c"] * 10, panel.assets)
+    limits = sr.Simplex(lower={"F00": 0.3, "F01": 0.1}) & sr.GroupLimits(sectors, upper=0.4)
+    result = fitted("ridge").with_problem(sr.DecisionProblem(problem.loss, limits)).backtest(panel["1999"])
+    weights = result.decisions
+    assert (
+        weights.F00.min() >= 0.3
+        and weights.F01[:"1999-06"].min() >= 0.1
+        and not weights.F01["1999-07":].any()
+    )
+    assert weights.T.groupby(sectors).sum().max(axis=None) == pytest.approx(0.4)
+
+
 def test_costs_and_turnover_count_from_the_drifted_holdings(fitted, market):
     loss = sr.MeanVariance(10, kappa=0.25) + sr.TransactionCost(0.001)
     pipeline = fitted("ridge").with_problem(sr.DecisionProblem(loss, sr.Simplex() & sr.Turnover(0.2)))
@@ -157,6 +171,7 @@ def test_a_users_own_risk_model_serves_both_trainings(market, problem):
 def test_misuse_is_refused_with_the_cause(fitted, market, problem, panel_of):
     pipeline, panel = sr.Pipeline(Ridge(), problem), market.panel
     narrow = sr.DecisionProblem(problem.loss, sr.Simplex(upper=0.01))
+    misspelt = sr.DecisionProblem(problem.loss, sr.Simplex(upper={"F1": 0.01}))
     for call, message in [
         (lambda: pipeline.at(panel, "1998-01"), "not fitted"),
         (lambda: pipeline.fit(market.firms), "training panel must be"),
@@ -164,6 +179,8 @@ def test_misuse_is_refused_with_the_cause(fitted, market, problem, panel_of):
         (lambda: pipeline.fit(panel, months=[True, False]), "one for each of 240"),
         (lambda: pipeline.fit(panel, months=["2030-01"]), "no month with a target"),
         (lambda: sr.Pipeline(Ridge(), narrow).fit(panel), "In 1999-12"),
+        (lambda: pipeline.fit(panel[:"1980-06"]), "needs 12 months"),
+        (lambda: fitted("ridge").with_problem(misspelt).at(panel, "1998-01"), "never has"),
         (lambda: fitted("ridge").at(panel, "2030-01"), "no rows for 2030-01"),
         (lambda: fitted("ridge").at(panel, "1998-01", holdings={"XYZ": 1}), "XYZ"),
         (lambda: fitted("ridge").backtest(panel_of(market.firms.drop(columns="c1"))), "trained with 'c1'"),
