@@ -81,7 +81,7 @@ def _same(left: Any, right: Any) -> bool:
     if isinstance(left, _TABLES):
         return left.equals(right)
     if isinstance(left, np.ndarray | torch.Tensor):
-        return type(left) is type(right) and left.shape == right.shape and bool((left == right).all())
+        return type(left) is type(right) and left.shape == right.shape and not (left != right).any()
     if isinstance(right, (*_TABLES, np.ndarray, torch.Tensor)):
         return False
     if isinstance(left, dict) and isinstance(right, dict):

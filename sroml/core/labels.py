@@ -185,7 +185,8 @@ def check_returns(table: pd.DataFrame, name: str) -> None:
 def check_return_size(values: np.ndarray, name: str) -> None:
     if not has_return_size(values):
         raise InputError(
-            f"{name} looks like prices or percentages: its typical size is up to {_typical_size(values):.3g}. "
+            f"{name} looks like prices or percentages: "
+            f"its typical size is up to {_typical_size(values):.3g}. "
             "Give simple returns as fractions, so that 0.01 is 1%; to_returns makes them from prices."
         )
 

@@ -57,7 +57,8 @@ class FeasibleSet(Declaration):
         names = " and ".join(map(repr, conflict))
         start = " from these holdings" if any(member.needs_holdings for member in conflict) else ""
         raise InputError(
-            f"The feasible set is empty: no decision on {len(labels)} labels meets {names}{start}. Loosen a limit."
+            f"The feasible set is empty: no decision on {len(labels)} labels meets {names}{start}. "
+            "Loosen a limit."
         )
 
     def __and__(self, other: "FeasibleSet") -> "FeasibleSet":

@@ -28,7 +28,7 @@ class Lifted:
         return np.concatenate([x, self.rows @ x])
 
     def least(self, gradient: np.ndarray, multipliers: np.ndarray, here: np.ndarray, reach: float) -> float:
-        """A lower bound on gradient·δ over feasible steps from `here`. Any multipliers of the rows give one."""
+        """A lower bound on gradient·δ over feasible steps from `here`. Any row multipliers give one."""
         width, size = len(gradient), len(self.units)
         limits = np.where(multipliers > 0, self.upper[width:], self.lower[width:])
         binding = (multipliers != 0) & np.isfinite(limits)

@@ -49,11 +49,11 @@ class BaseLoss(Declaration):
         return self._with(**{name: keep_labels(value, labels) for name, value in self.__getstate__().items()})
 
     def cost_rates(self, labels: pd.Index) -> np.ndarray:
-        """The cost of each unit traded. It stays apart from `value`, so that solvers treat its kink exactly."""
+        """The cost of each unit traded. It is apart from `value` so that its kink is solved exactly."""
         return np.zeros(len(labels))
 
     def lipschitz(self, radius: float) -> dict[str, float]:
-        """The known Lipschitz constants in the "decision" and the "outcome", for decisions up to this 2-norm."""
+        """Known Lipschitz constants in the "decision" and the "outcome", for decisions up to this norm."""
         return {}
 
     def in_each_row(self, decisions: np.ndarray, outcomes: np.ndarray, draws: int) -> np.ndarray:
@@ -158,7 +158,8 @@ class Loss(BaseLoss):
     def _check(self) -> None:
         if not callable(self.f) or isinstance(self.f, type):
             raise InputError(
-                f"A loss must be like sr.CVaR(0.95), or a torch function f(decision, outcomes), not {self.f!r}."
+                "A loss must be like sr.CVaR(0.95), or a torch function f(decision, outcomes), "
+                f"not {self.f!r}."
             )
 
     @property
@@ -183,7 +184,8 @@ class Loss(BaseLoss):
         loss = self.f(decision, draws)
         if not isinstance(loss, Tensor):
             raise InputError(
-                f"The loss {brief(self.f)} returned a {type(loss).__name__}; write it in torch and return a tensor."
+                f"The loss {brief(self.f)} returned a {type(loss).__name__}; "
+                "write it in torch and return a tensor."
             )
         if loss.numel() != 1 and loss.shape not in ((len(draws),), (len(draws), 1)):
             raise InputError(

@@ -154,4 +154,4 @@ def _minimise(objective: Any, limits: list[Any]) -> float | None:
             continue
         if problem.status in (cp.OPTIMAL, cp.INFEASIBLE):
             break
-    return problem.value if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else None
+    return np.asarray(problem.value).item() if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else None

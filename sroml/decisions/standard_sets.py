@@ -58,7 +58,8 @@ class Simplex(Bounds):
         if upper.sum() < 1 - 1e-12:
             least = math.ceil(1e4 / count) / 1e4
             raise InputError(
-                f"{self!r} on {count} assets holds at most {upper.sum():.6g}; raise upper to {least:g} or more."
+                f"{self!r} on {count} assets holds at most {upper.sum():.6g}; "
+                f"raise upper to {least:g} or more."
             )
         return region.bounded(lower, upper).with_rows(np.ones(count), 1.0, 1.0)
 

@@ -80,11 +80,13 @@ def _search_support(region: Region, wish: np.ndarray) -> np.ndarray | None:
         cp.Problem(kept, limits).solve(solver=cp.HIGHS, mip_rel_gap=0.05)
         if w.value is None:
             break
-        signs = np.round(long.value - short.value).astype(int)
+        signs = np.round(np.asarray((long - short).value)).astype(int)
         if has_point(on_support(region, signs)):
             return signs
-        inside = Program.without_costs(region).nearest(w.value)
-        limits.append((w.value - inside) @ (w - inside) <= 0)
+        outside = np.asarray(w.value)
+        inside = Program.without_costs(region).nearest(outside)
+        assert inside is not None
+        limits.append((outside - inside) @ (w - inside) <= 0)
         limits.append(
             cp.sum(long[signs == 1]) + cp.sum(short[signs == -1]) - cp.sum((long + short)[signs == 0])
             <= np.abs(signs).sum() - 1

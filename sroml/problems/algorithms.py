@@ -14,7 +14,7 @@ LINEAR = 0.03  # the relative change in the gradient up to which the linearisati
 
 
 class Algorithm(Declaration):
-    """`steps` alone limits the decision steps. With the step sizes, the paper's iteration runs to the letter."""
+    """`steps` alone limits the decision steps. With step sizes, the paper's iteration runs as printed."""
 
     steps: int | None = None
     decision_step: float | None = None

@@ -62,7 +62,8 @@ class Ellipsoid(Ball):
         size, labels = len(objective.centre), objective.model.labels
         if np.shape(self.matrix) != (size, size):
             raise InputError(
-                f"Ellipsoid's matrix has shape {tuple(np.shape(self.matrix))}, but {size} numbers may move. Choose "
+                f"Ellipsoid's matrix has shape {tuple(np.shape(self.matrix))}, but {size} numbers may move. "
+                "Choose "
                 f"them with Ambiguity(parameters=[...]), from {listing(objective.model.parameter_names)}."
             )
         if labels is None or len(labels) != size:

@@ -91,7 +91,7 @@ class Bundle:
         if not smooth and gain > 0.7 * self.promise - rounding:
             self.stiffness = max(self.stiffness / 3, 1e-9)
         self.centre, self.value, self.held = trial, values[worst], planes
-        self._forget_twins(slopes[worst], np.count_nonzero(values > -np.inf))
+        self._forget_twins(slopes[worst], int((values > -np.inf).sum()))
         return True
 
     def _add(self, point: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> np.ndarray:

@@ -26,8 +26,8 @@ class Certificate(Declaration):
 
     Attributes:
         bound: Theorem A.1 of the paper, with the unknown slack set to zero.
-        fresh_bound: The worst-case loss on fresh draws plus its one-sided confidence margin. It is far tighter,
-            and rests on the central limit theorem in place of Lipschitz constants.
+        fresh_bound: The worst-case loss on fresh draws plus its one-sided confidence margin. It is far
+            tighter, and rests on the central limit theorem in place of Lipschitz constants.
         empirical: That worst-case loss itself.
         constants: Each Lipschitz constant, and whether it was given, derived or estimated.
         failed_assumptions: Where this problem departs from the theorem, so that `bound` is only a guide.
@@ -47,8 +47,10 @@ class Certificate(Declaration):
         )
         return "\n".join(
             [
-                f"If the ball covers the true generator, then with probability {1 - self.delta:.4g} the true loss is at most",
-                f"  {self.fresh_bound:>12.6g}  by {self.draws:,} fresh draws, whose worst-case loss is {self.empirical:.6g}",
+                "If the ball covers the true generator, "
+                f"then with probability {1 - self.delta:.4g} the true loss is at most",
+                f"  {self.fresh_bound:>12.6g}  by {self.draws:,} fresh draws, "
+                f"whose worst-case loss is {self.empirical:.6g}",
                 f"  {self.bound:>12.6g}  by Theorem A.1",
                 f"Lipschitz constants: {constants}.",
                 *self.failed_assumptions,

@@ -20,8 +20,9 @@ from sroml.generators.latent import check_size, latent_draws
 from sroml.generators.model import GenerativeModel
 from sroml.problems.algorithms import Algorithm
 from sroml.problems.ascent import Adversary
+from sroml.problems.contest import Answer
 from sroml.problems.objective import Objective, in_chunks
-from sroml.problems.solver import Answer, solve_dates
+from sroml.problems.solver import solve_dates
 from sroml.problems.sparse import solve_sparse
 
 if TYPE_CHECKING:
@@ -95,16 +96,12 @@ class Instance:
     def objective(self, rows: slice = slice(None), latent: Tensor | None = None) -> Objective:
         """The objective of some dates, on the solve's own draws unless others are given."""
         dates, ambiguity, theta = self.dates[rows], self.problem.ambiguity, self.model.theta
-        contexts = (
-            None
-            if dates[0].contexts is None
-            else torch.stack([date.contexts for date in dates]).to(theta.device)
-        )  # type: ignore[misc]
+        contexts = [date.contexts.to(theta.device) for date in dates if date.contexts is not None]
         return Objective(
             self.problem.loss.aligned(self.labels),
             self.model,
             self._latent if latent is None else Latent(latent.to(theta.device)),
-            contexts,
+            torch.stack(contexts) if contexts else None,
             theta.new_tensor([1.0] if self.problem.stress is None else self.problem.stress.mix),
             self.settings.horizon,
             self.is_portfolio,
@@ -152,7 +149,8 @@ class Instance:
         holdings = as_vector(date.holdings, "holdings", self.labels, missing=0)
         if np.isinf(holdings).any() or (self.is_portfolio and np.abs(holdings).sum() > 20):
             raise InputError(
-                f"holdings add up to {np.abs(holdings).sum():g} in size. Give weights: each position's value over the "
+                f"holdings add up to {np.abs(holdings).sum():g} in size. Give weights: "
+                "each position's value over the "
                 "portfolio's, as a fraction."
             )
         return holdings
@@ -213,7 +211,8 @@ class Instance:
             return Latent(self.draw(draws, "solve"))
         if draws.shape[1] != width:
             raise InputError(
-                f"draws must have the shape (count, {width}): latent_dim times horizon. It has {tuple(draws.shape)}."
+                f"draws must have the shape (count, {width}): latent_dim times horizon. "
+                f"It has {tuple(draws.shape)}."
             )
         return Latent(draws.to(self.model.theta.device))
 

@@ -85,11 +85,13 @@ def _curvature(objective: Objective, dates: Tensor, points: Tensor, units: Tenso
     )
     if not (values[:, 0].sum() + slopes[:, 0].sum()).isfinite():
         raise objective.not_finite(
-            "at the first decision tried, the feasible one nearest to zero. Keep its domain inside the feasible set"
+            "at the first decision tried, the feasible one nearest to zero. "
+            "Keep its domain inside the feasible set"
         )
     if not slopes.any() and (values != values[:, :1]).any():
         raise InputError(
-            f"The loss {objective.loss!r} has no gradient in the decision. Write it in differentiable torch, with no detach or NumPy."
+            f"The loss {objective.loss!r} has no gradient in the decision. Write it in differentiable torch, "
+            "with no detach or NumPy."
         )
     slopes = slopes * units[:, None]
     bends = ((slopes[:, 1 : 1 + size] - slopes[:, 1 + size :]) / (2 * step)).nan_to_num(0, 0, 0)

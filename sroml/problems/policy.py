@@ -83,7 +83,8 @@ class ProblemPolicy(Policy):
         answers = instance.solve()
         if not all(answer.converged for answer in answers):
             warn(
-                "The solve did not converge in some states; their decisions are feasible, but may not be the best.",
+                "The solve did not converge in some states; their decisions are feasible, "
+                "but may not be the best.",
                 ConvergenceWarning,
             )
         decisions = torch.from_numpy(np.array([answer.decision for answer in answers]))

@@ -27,7 +27,7 @@ CAPTIONS = {
 
 
 def changes(nominal: pd.DataFrame, worst: pd.DataFrame) -> pd.DataFrame:
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for name, measure in {
         "mean": pd.DataFrame.mean,
         "volatility": lambda draws: draws.std(ddof=0),
@@ -139,9 +139,11 @@ def _sentences(solution: "Solution") -> list[str]:
     if solution.problem.rho:
         trusting = solution.default_path[0]
         sentences += [
-            f"Under the worst generator found, which moves the outcomes by {solution.outcome_distance:.2g} of their "
+            "Under the worst generator found, "
+            f"which moves the outcomes by {solution.outcome_distance:.2g} of their "
             f"standard deviation, the loss is {solution.worst_case_loss:.4g}.",
-            f"Trusting the generator would give {trusting.nominal_loss:.4g} if it is right, so robustness costs "
+            f"Trusting the generator would give {trusting.nominal_loss:.4g} if it is right, "
+            "so robustness costs "
             f"{solution.nominal_loss - trusting.nominal_loss:.2g}.",
         ]
     return sentences

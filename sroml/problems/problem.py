@@ -212,15 +212,15 @@ class DecisionProblem(Declaration):
         metric: str | Callable[[Backtest], float] | None = None,
         **options: Any,
     ) -> Self:
-        """The problem with the rho that backtests best from `start` on. Its `calibration` shows each rho tried.
+        """The problem with the rho that backtests best from `start` on. `calibration` shows those tried.
 
         Args:
             outcomes: The history, ending where the validation window ends. Keep test rows out of it.
             start: The first row of the validation window.
             rhos: The radii to try. By default zero, and those that move the outcomes by 0.02 to 1 of their
                 standard deviation.
-            metric: A row of `Backtest.summary()`, such as "sharpe" or "cvar", or a function of the backtest to
-                minimise. By default, the problem's own loss on what happened.
+            metric: A row of `Backtest.summary()`, such as "sharpe" or "cvar", or a function of the backtest
+                to minimise. By default, the problem's own loss on what happened.
             options: Other arguments of `backtest`.
         """
         return calibrate(self, outcomes, start, rhos, metric, options)
@@ -246,7 +246,7 @@ class DecisionProblem(Declaration):
         return ProblemPolicy.of(self, self._checked(history), covariates, holdings, outcome, settings)
 
     def layer(self, covariance: Any, holdings: Any = None) -> AllocationLayer:
-        """The allocation as a differentiable torch callable, from forecasts (batch, n) to weights (batch, n)."""
+        """The allocation as a differentiable torch callable, from forecasts (batch, n) to weights."""
         return allocation_layer(self.loss, self.feasible_set, covariance, holdings)
 
     # For the rest of the package.
@@ -267,7 +267,8 @@ class DecisionProblem(Declaration):
         """The same ball with another radius."""
         if self.ambiguity is None:
             raise InputError(
-                "This problem has no ball to give a radius; add robust_to(sr.Ambiguity(sr.OutcomeBall(), rho=0.1))."
+                "This problem has no ball to give a radius; add robust_to(sr.Ambiguity(sr.OutcomeBall(), "
+                "rho=0.1))."
             )
         return self.robust_to(Ambiguity(self.ambiguity.ball, rho, self.ambiguity.parameters))
 
@@ -291,7 +292,7 @@ class DecisionProblem(Declaration):
         return outcomes
 
     def is_portfolio(self, labels: pd.Index, outcomes: np.ndarray) -> bool:
-        """Whether decisions are weights. With only users' own losses, that is so if outcomes look like returns."""
+        """Whether decisions are weights. For a user's own loss they are if outcomes look like returns."""
         if built_in := [term for _, term in self.loss.terms if term.paired]:
             return any(term.portfolio for term in built_in)
         return (

@@ -34,12 +34,14 @@ class Solution(Declaration):
     Attributes:
         decision: The decision, by label.
         nominal_loss: Its loss under the fitted generator.
-        worst_case_loss: Its loss under the worst generator found, `worst_model`. That is a search, not a proof.
+        worst_case_loss: Its loss under the worst generator found, `worst_model`. That is a search, not a
+            proof.
         lower_bound: No feasible decision has a smaller worst-case loss. It is −∞ unless the loss is convex.
         converged: Whether the two agree within 0.5% of the sharpness, after fresh searches. For a loss not
             declared convex it means that no nearby decision is better.
         algorithm: "nominal", "first_order" or "minimax".
-        threshold: The rho up to which the first-order algorithm serves here. A nominal solve leaves it at zero.
+        threshold: The rho up to which the first-order algorithm serves here. A nominal solve leaves it at
+            zero.
         heuristic: Whether `MaxHoldings` left the choice of positions unproven.
     """
 
@@ -95,7 +97,7 @@ class Solution(Declaration):
     def certificate(
         self, delta: float = 0.05, *, draws: int | None = None, lipschitz: dict[str, float] | None = None
     ) -> Certificate:
-        """Upper bounds on the decision's true loss that hold with probability 1 − delta, if the ball covers the truth.
+        """Upper bounds on the true loss that hold with probability 1 − delta, if the ball covers the truth.
 
         Args:
             delta: The chance allowed for a bound to fail.
@@ -107,7 +109,8 @@ class Solution(Declaration):
     def stability(self, repeats: int = 5, *, progress: bool = True) -> float:
         """How far other draws move the decision: the mean share of it that is reallocated.
 
-        That is Σ|Δw| over the sum of both decisions' Σ|w|, so 0.1 means that a tenth of a portfolio changes hands.
+        That is Σ|Δw| over the sum of both decisions' Σ|w|, so 0.1 means that a tenth of a portfolio changes
+        hands.
         """
         shares = []
         with progress_bar("Stability", check_count(repeats, "repeats"), show=progress, unit="solve") as bar:
@@ -144,8 +147,8 @@ class Solution(Declaration):
     def trades(self, value: float, prices: Any, *, fractional: bool = False) -> pd.DataFrame:
         """The orders that turn the holdings into this decision, for a portfolio worth `value`.
 
-        `prices` has one for each asset, or is a table whose last row has. Purchases round down and sales round
-        up to whole shares unless `fractional`, so rounding never overspends.
+        `prices` has one for each asset, or is a table whose last row has. Purchases round down and sales
+        round up to whole shares unless `fractional`, so rounding never overspends.
         """
         if not self.instance.is_portfolio:
             raise InputError(
@@ -155,7 +158,7 @@ class Solution(Declaration):
         return orders(self.decision, program.holdings, program.rates, value, prices, fractional)
 
     def plot(self, panel: str | None = None) -> "Figure":
-        """Panels "decision" and "losses"; for a robust solution also "decision_path" and "loss_path" over rho."""
+        """Panels "decision" and "losses"; if robust, also "decision_path" and "loss_path" over rho."""
         return presentation.plot(self, panel)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
@@ -228,7 +231,8 @@ def warn_unconverged(solutions: Sequence[Solution]) -> None:
             else "The decision is feasible, but may not be the best."
         )
         warn(
-            f"{which} did not converge: the worst-case loss is {worst.worst_case_loss:.6g} and the lower bound "
+            f"{which} did not converge: "
+            f"the worst-case loss is {worst.worst_case_loss:.6g} and the lower bound "
             f"{worst.lower_bound:.6g}. {remedy}",
             ConvergenceWarning,
         )

@@ -9,7 +9,7 @@ import numpy as np
 from sroml.decisions.program import Program
 from sroml.decisions.region import Region
 from sroml.decisions.support import choose_support, has_point, on_support
-from sroml.problems.solver import GAP, Answer
+from sroml.problems.contest import GAP, Answer
 
 CHOICES = 6  # positions considered for leaving, and for entering, in one round
 ROUNDS = 20
@@ -22,7 +22,8 @@ def solve_sparse(solve: Callable[[list[Program]], list[Answer]], program: Progra
         return relaxed
     signs = choose_support(region, relaxed.decision)
     assert signs is not None, "regions are checked before solving"
-    candidates, tried, best = [signs], set(), None
+    candidates, best = [signs], None
+    tried: set[bytes] = set()
     for _ in range(ROUNDS):
         fresh = {
             signs.tobytes(): on_support(region, signs) for signs in candidates if signs.tobytes() not in tried

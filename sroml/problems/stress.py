@@ -10,6 +10,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_number, listing
 from sroml.core.labels import as_table
+from sroml.generators.fitted import FittedModel
 from sroml.generators.model import GenerativeModel
 
 MOST_STATES = 64
@@ -39,21 +40,16 @@ class Stress(Declaration):
         return contexts_in(model, history, covariates, states, self.states.columns, horizon)
 
 
-def check_states(model: GenerativeModel, variables: pd.Index) -> list[Any]:
-    """The state variables that the model knows as covariates, in its order."""
-    known = [name for name in model.covariate_names if name in variables]
-    if not known:
-        raise InputError(
-            f"The states ({listing(variables)}) cannot move {model!r}. Fit the generator with some of them as covariates."
-        )
-    return known
-
-
 def contexts_in(
     model: GenerativeModel, history: Any, covariates: Any, states: Tensor, variables: pd.Index, horizon: int
 ) -> Tensor:
     """The generator's x in each state. Covariates that a state lacks keep their value after the history."""
-    varied, fixed = check_states(model, variables), {}
+    varied, fixed = [name for name in model.covariate_names if name in variables], {}
+    if not (varied and isinstance(model, FittedModel) and model.covariates and model.training is not None):
+        raise InputError(
+            f"The states ({listing(variables)}) cannot move {model!r}. "
+            "Fit the generator with some of them as covariates."
+        )
     if others := [name for name in model.covariate_names if name not in varied]:
         if covariates is None:
             raise InputError(

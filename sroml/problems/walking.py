@@ -12,7 +12,9 @@ from sroml.backtests.backtest import Backtest
 from sroml.backtests.rule import Choice, Rule, Situation
 from sroml.core.errors import InputError, check_count, warn
 from sroml.core.labels import as_history, is_dated, row_name
+from sroml.decisions.standard_sets import Turnover
 from sroml.decisions.support import least_turnover
+from sroml.generators.fitted import FittedModel
 from sroml.problems.instance import Settings
 from sroml.problems.solution import solve_all, warn_unconverged
 
@@ -53,9 +55,9 @@ class ProblemRule(Rule):
 
     def refitted(self, situation: Situation) -> Rule:
         history = situation.history[situation.assets].iloc[-(self.window or 0) :].dropna()
-        model = self.declared.generator.fit(
-            history, situation.covariates, self.settings.seed, progress=self.progress
-        )  # type: ignore[attr-defined]
+        generator = self.declared.generator
+        assert isinstance(generator, FittedModel)
+        model = generator.fit(history, situation.covariates, self.settings.seed, progress=self.progress)
         problem = self.declared.under(model)
         if len(situation.assets) < situation.history.shape[1]:
             problem = problem._with(
@@ -108,12 +110,12 @@ class ProblemRule(Rule):
 def _within_reach(
     problem: "DecisionProblem", holdings: pd.Series, barred: tuple[Any, ...], date: Any
 ) -> "DecisionProblem":
-    """The problem with its turnover limit waived for the first purchase, and widened if the others demand it."""
+    """The turnover limit is waived for the first purchase, and widened if other limits demand it."""
     members = problem.feasible_set.members
-    limited = [member for member in members if member.needs_holdings]
+    limited = [member for member in members if isinstance(member, Turnover)]
     if not limited:
         return problem
-    others = problem.feasible_set.of([member for member in members if not member.needs_holdings])
+    others = problem.feasible_set.of([member for member in members if not isinstance(member, Turnover)])
     if not holdings.any():
         return problem._with(feasible_set=others)
     needed = least_turnover(others.region(holdings.index).without(barred), holdings.to_numpy())
@@ -135,7 +137,7 @@ def backtest(
     **walk: Any,
 ) -> Backtest:
     model, refits = problem.generator, walk["refit"] is not None
-    if refits and not hasattr(model, "fit"):
+    if refits and not isinstance(model, FittedModel):
         raise InputError(f"refit needs a generator that can fit, such as sr.Gaussian(), not {model!r}.")
     if window is not None and not refits:
         raise InputError("window limits the rows that a refit uses; give refit= as well.")
@@ -173,6 +175,7 @@ def _warn_of_training_rows(training: pd.DataFrame, scored: pd.DataFrame) -> None
         seen = np.logical_and.accumulate(seen) & seen[:3].all()  # one row can repeat by chance
     if seen.any():
         warn(
-            f"The backtest scores {seen.sum()} rows from the generator's training data or before it, so it flatters "
+            f"The backtest scores {seen.sum()} rows from the generator's training data or before it, "
+            "so it flatters "
             f"the generator. Start after {row_name(training.index[-1])}, or pass refit=."
         )
