@@ -95,7 +95,7 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
         if cell != types.CellType():  # a name not bound yet
             yield cell.cell_contents
     if function.__code__.co_filename.startswith((*INSTALLED, "<frozen")):
-        yield _release(function.__module__)
+        yield _release(function.__globals__.get("__name__"))  # a wrapper takes its target's __module__
         return
     yield from (function.__code__, vars(function))
     for name, value in _names_read(function.__code__, function.__globals__):

@@ -151,13 +151,14 @@ def test_an_interrupted_sweep_resumes_and_a_damaged_entry_runs_again(tmp_path):
 
 
 SCRIPT = """
-import functools, numpy as np, pandas as pd, torch
+import dataclasses, functools, numpy as np, pandas as pd, torch
 SCALE = 2
 TABLE = pd.DataFrame({"a": [1.0, 2.0]}, index=["x", "y"])
 NETWORK = torch.nn.Linear(1, 1).requires_grad_(False)
 NETWORK.weight.fill_(3); NETWORK.bias.fill_(0)
+@dataclasses.dataclass
 class Rule:
-    offset = 4
+    offset: int = 4
     @property
     def shift(self):
         return self.offset + 5
@@ -177,7 +178,7 @@ job = make(7)
         ("[1.0, 2.0]", "[1.5, 2.0]"),
         ('["x", "y"]', '["y", "x"]'),
         ("fill_(3)", "fill_(4)"),
-        ("offset = 4", "offset = 5"),
+        ("int = 4", "int = 5"),
         ("offset + 5", "offset - 5"),
         ("power=6", "power=5"),
         ("SCALE * x", "SCALE + x"),
@@ -186,7 +187,7 @@ job = make(7)
 )
 def test_a_change_to_anything_that_the_function_reaches_is_noticed(tmp_path, old, new):
     def run(script):
-        scope = {"__name__": "script"}
+        scope = {"__name__": __name__}
         exec(script, scope)
         assert sr.sweep(scope["job"], {"x": [2]}, cache=tmp_path).result[0] == scope["job"](2)
         return len(list(tmp_path.iterdir()))
