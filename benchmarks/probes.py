@@ -16,6 +16,7 @@ import time
 import numpy as np
 import pandas as pd
 import torch
+from arviz_stats.base import array_stats
 
 import sroml as sr
 from benchmarks import published_samplers as published
@@ -25,7 +26,6 @@ from benchmarks.moreau_direct import MoreauLayer, fastest_form
 from sroml.pipelines.examples import interact
 from sroml.pipelines.predictors import Predictor
 from sroml.pipelines.training import Task
-from sroml.probing.diagnostics import worst_ess, worst_rhat
 
 FIRMS, RISK_AVERSION, KAPPA = 190, 10, 0.25
 ANCHORS = {"return target": "2017-11", "diversification": "2020-04", "distance": "2016-01"}
@@ -91,8 +91,9 @@ def long_run(kind, key, behaviour, prior, tau, quick):
         )
     else:
         chains, step = published.stretch(density, prior.sample(published.WALKERS).to_numpy(), steps), None
-    draws = chains[:, discarded:]
-    result = {"cost": density.needed / worst_ess(draws), "rhat": worst_rhat(draws), "step": step, "tau": tau}
+    draws, axes = chains[:, discarded:], {"chain_axis": 0, "draw_axis": 1}
+    ess, rhat = array_stats.ess(draws, method="bulk", **axes).min(), array_stats.rhat(draws, **axes).max()
+    result = {"cost": density.needed / ess, "rhat": rhat, "step": step, "tau": tau}
     result |= {"values": values, "last": draws[:, -1].tolist()}
     if not quick:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -190,9 +190,8 @@ def cells(panel, pipelines, run, quick):
     )
     show("Gates", gates.join(theirs))
     one, other = results["shift"].iloc[:2]
-    print(
-        f"Cosine between the network's and the tree's shifts: {one @ other / (one @ one * (other @ other)) ** 0.5:.2f}"
-    )
+    cosine = one @ other / (np.linalg.norm(one) * np.linalg.norm(other))
+    print(f"Cosine between the network's and the tree's shifts: {cosine:.2f}")
 
 
 if __name__ == "__main__":
