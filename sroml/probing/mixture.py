@@ -11,7 +11,7 @@ _MOST_COMPONENTS = 16
 _WORTHWHILE = 0.03  # nats of held-out log density that a round of splits must gain
 _SNUGGEST = 0.6  # nats that splits within one mode may gain in all
 _VALLEY = 0.2  # two components are apart if the density between them falls below this share of their peaks
-_WIDE_SHARE, _PRIOR_SHARE = 0.1, 0.02
+_BRIDGE_SHARE, _WIDE_SHARE, _PRIOR_SHARE = 0.35, 0.1, 0.02
 _PARTS = ("means", "axes", "spreads")
 
 
@@ -79,7 +79,10 @@ class Mixture(Declaration):
         """Judged along the line that tells the two components apart best."""
         roots, (first, second) = self.roots[pair], self.means[pair]
         line = np.linalg.lstsq((roots @ roots.mT).sum(0), second - first)[0]
-        along = (points - first) @ line / max((second - first) @ line, 1e-300)
+        separation = (second - first) @ line
+        if separation < 2:  # under two standard deviations apart, there is no room for a valley
+            return True
+        along = (points - first) @ line / separation
         density = np.histogram(along, np.linspace(-0.1, 1.1, 7), weights=weights)[0]
         return bool(density.min() >= _VALLEY * min(density[0], density[-1]))
 
@@ -103,7 +106,18 @@ class Mixture(Declaration):
         # A small mode is offered more than its share, or walkers would be slow to find and to leave it.
         level = self.weights**0.6 / (self.weights**0.6).sum()
         wide = Mixture(level, self.means, self.axes, widened)
-        return self._with(weights=level).joined(wide, _WIDE_SHARE).joined(prior, _PRIOR_SHARE)
+        return self._with(weights=level)._bridged().joined(wide, _WIDE_SHARE).joined(prior, _PRIOR_SHARE)
+
+    def _bridged(self) -> "Mixture":
+        """With one Gaussian over all components, to cover their joints. It gets less, the more it wastes."""
+        if len(self.weights) == 1:
+            return self
+        centre = self.weights @ self.means
+        offsets = np.sqrt(self.weights)[:, None] * (self.means - centre)
+        axes, spreads, _ = np.linalg.svd(np.hstack([self.pooled_root, offsets.T]), full_matrices=False)
+        waste = np.log(spreads).sum() - self.weights @ (np.log(self.spreads).sum(1) - np.log(self.weights))
+        share = np.clip(np.exp(-waste), 0.01, _BRIDGE_SHARE)
+        return self.joined(Mixture(np.ones(1), centre[None], axes[None], spreads[None]), share)
 
 
 def fit_mixture(points: np.ndarray, weights: np.ndarray) -> Mixture:

@@ -72,11 +72,13 @@ class Tempering:
 
     def _cool_events(self, missed: np.ndarray) -> None:
         """Once some state shows them all, a term that is shown often enough is pressed no further."""
-        events = self.target.is_event
+        scales, events = self.target.scales, self.target.is_event
+        if missed.any(1).all():
+            self._cool(scales * events, lambda _: False)
+            return
         allowed = _MISSED / events.sum()
-        active = events if missed.any(1).all() else missed.mean(0) > allowed
-        missing = missed[:, active].any(1)
-        self._cool(self.target.scales * active, lambda weights: weights @ missing <= allowed * active.sum())
+        active = missed.mean(0) > 1.25 * allowed
+        self._cool(scales * active, lambda weights: (weights @ missed[:, active]).min() <= allowed)
 
     def _stalled(self) -> bool:
         """Whether the particles have become alike, next to the gap that remains and to the prior's spread."""

@@ -9,6 +9,7 @@ from scipy import integrate, stats
 
 import sroml as sr
 from sroml.probing.crowd import Crowd
+from sroml.probing.screen import Screen
 
 NORMAL = stats.norm
 STATE = sr.Policy(lambda states: states)
@@ -115,7 +116,7 @@ def test_separate_modes_get_their_shares(sampler, edge, slope, seed):
 def test_probabilities_are_right_down_to_one_in_a_million(sampler, truth, seed):
     probe = sr.Probe(STATE.measure(diagonal) >= NORMAL.isf(truth), standard(9))
     explanation = probe.explain(sampler=sampler, seed=seed)
-    assert explanation.verdict == "reached" and 0.87 < explanation.share < 0.97
+    assert explanation.verdict == "reached" and 0.87 < explanation.share < 0.99
     assert has_probability(explanation, truth) and len(explanation.modes) == 1
     assert explanation.diagnostics.evaluations < 20_000
 
@@ -140,7 +141,7 @@ def test_two_gs_for_one_event_agree_as_tau_falls(seed):
 
 
 @both
-@pytest.mark.parametrize(("dimension", "radius", "width"), [(2, 2, 0.01), (9, 4, 0.05)])
+@pytest.mark.parametrize(("dimension", "radius", "width"), [(2, 2, 0.01), (9, 4, 0.01)])
 def test_a_thin_curved_shell(sampler, dimension, radius, width, seed):
     shell = STATE.measure(lambda states: states.norm(dim=1)).near(radius, width)
     explanation = sr.Probe(shell, standard(dimension)).explain(sampler=sampler, seed=seed)
@@ -148,6 +149,17 @@ def test_a_thin_curved_shell(sampler, dimension, radius, width, seed):
         explanation, np.diff(stats.chi(dimension).cdf([radius - width, radius + width]))[0]
     )
     assert agrees(explanation, explanation.states, 0) and len(explanation.modes) == 1
+
+
+def test_a_wrong_screen_costs_no_accuracy(monkeypatch, seed):
+    log_chance = Screen.log_chance
+    monkeypatch.setattr(
+        Screen, "log_chance", lambda self, at, target: log_chance(self, at, target) - (at[:, 0] > 0)
+    )
+    shell = STATE.measure(lambda states: states.norm(dim=1)).near(3, 0.03)
+    explanation = sr.Probe(shell, standard(5)).explain(seed=seed)
+    assert explanation.run.moves.screen is not None and agrees(explanation, explanation.states[0] > 0, 0.5)
+    assert has_probability(explanation, np.diff(stats.chi(5).cdf([2.97, 3.03]))[0])
 
 
 @both
