@@ -20,8 +20,8 @@ _EASY = 0.35  # a global move that renews this much of the crowd has no rival wo
 
 class Outcome(NamedTuple):
     acceptance: float
-    log_weights: np.ndarray | None = None  # of global proposals: log(target / proposal)
-    tried: int = 0  # global proposals, with those that the box or the screen discarded
+    log_weights: np.ndarray | None = None  # log(target / proposal) of the global ones in the event
+    tried: int = 0  # all global proposals, with those that the box or the screen discarded
 
 
 class Moves(Declaration):
@@ -72,7 +72,8 @@ class Moves(Declaration):
         forth, back = (self.log_proposal(x, crowd.target) for x in (positions, crowd.positions[rows]))
         accepted = crowd.consider(proposal, back - forth, rng, rows)
         crowd.target.recent.append((positions, proposal.values))
-        return Outcome(accepted / len(crowd), proposal.log_density - forth, tried)
+        shown = ~crowd.target.misses(proposal.values).any(1)
+        return Outcome(accepted / len(crowd), (proposal.log_density - forth)[shown], tried)
 
     def _candidates(self, count: int, target: Target, rng: np.random.Generator) -> tuple[np.ndarray, int]:
         """Up to `count` draws that are in the box and pass the screen, and how many were tried.

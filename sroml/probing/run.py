@@ -20,7 +20,7 @@ _LEANING = 8  # the bridge trusts the proposals this much more, since the chains
 class Run(Declaration):
     """Everything needed to continue: positions (draw, walker, d) and their values (draw, walker, terms).
 
-    `log_weights` belong to the global proposals that were evaluated, out of `tried`; `acceptances` to the
+    `log_weights` belong to the global proposals that showed the event, out of `tried`; `acceptances` to the
     local moves.
     """
 
@@ -100,8 +100,8 @@ class Run(Declaration):
     def probability(self, target: Target) -> tuple[float, float]:
         """The event's prior mass and its standard error.
 
-        The mass is Z·E[exp(G/τ) in the event]. The normaliser Z comes from bridge sampling between the
-        chains and the global proposals, whose terms are bounded however badly the proposal fits.
+        It is Z·E[exp(G/τ)], both taken inside the event. The normaliser Z comes from bridge sampling
+        between the chains and the global proposals, whose terms are bounded however badly the proposal fits.
         """
         from scipy.special import expit, logsumexp
 
@@ -115,14 +115,15 @@ class Run(Declaration):
         log_z = logsumexp(self.log_weights) - np.log(self.tried)
         for _ in range(30):
             over, under = expit(self.log_weights - log_z + balance), expit(log_z - balance - sampled)
-            log_z += np.log(over.sum() / self.tried / under.mean()) - balance
+            log_z += np.log(over.sum() / self.tried / under[shown].mean()) - balance
         energy = np.where(shown, target.penalties(values) @ self.betas, -np.inf)
         undone = np.exp(energy - energy.max())
         reference = target.law.reference
-        mass = float(np.exp(log_z + energy.max() + np.log(undone.mean()) - reference.log_mass))
-        influence = undone / undone.mean() - under / under.mean()
+        mass = float(np.exp(log_z + energy.max() + np.log(undone[shown].mean()) - reference.log_mass))
+        influence = undone / undone.mean() - shown * under / (shown * under).mean()
         chain_error = influence.std() / np.sqrt(effective_size(influence)) if np.ptp(influence) else 0
-        proposal_error = np.sqrt(max(over @ over / over.sum() ** 2 - 1 / self.tried, 0))
+        # A term is at most 1. Large ones are rare and often go unseen, so the variance allows for one more.
+        proposal_error = np.sqrt(max((over @ over + 1) / over.sum() ** 2 - 1 / self.tried, 0))
         # Accepted proposals are in the chains too, so the two errors are added as if fully correlated.
         return min(mass, 1.0), mass * float(np.hypot(chain_error + proposal_error, reference.mass_error))
 
