@@ -8,7 +8,7 @@ from sroml.decisions.allocation.covariance import FactorCovariance
 from sroml.decisions.region import Region
 
 ABSENT = np.empty((0, 0))
-WELL_POSED = 1e-6  # the least eigenvalue of a correlation matrix that counts as definite
+WELL_POSED = 1e-6  # the least curvature, as a share of the variances, that counts as definite
 APEX = 1e-12  # √(wᵀΩw) is rounded off within this share of its usual size, where it has no derivative
 
 
@@ -117,10 +117,11 @@ def has_one_optimum(program: Program) -> bool:
 
 
 def _is_definite(dense: np.ndarray, diagonal: np.ndarray, variances: np.ndarray) -> bool:
+    margin = WELL_POSED * np.maximum(variances, variances.mean())  # a nearly riskless asset is nearly flat
     if not dense.size:
-        return bool((diagonal > WELL_POSED * variances).all())
+        return bool((diagonal > margin).all())
     try:
-        np.linalg.cholesky(dense - np.diag(WELL_POSED * variances))
+        np.linalg.cholesky(dense - np.diag(margin))
     except np.linalg.LinAlgError:
         return False
     return True

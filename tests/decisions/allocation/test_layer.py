@@ -122,6 +122,11 @@ def test_corners_with_no_slack_need_no_outside_solver(seed):
     assert not outcome["miss"] and not outcome["fallback"]
 
 
+@pytest.mark.parametrize("seed", [2319, 6980, 8348])
+def test_variances_of_very_different_sizes_do_not_let_the_start_matter(seed):
+    assert compare(random_problem(seed))["drift"] == 0
+
+
 def test_the_comparison_notices_a_wrong_answer(monkeypatch):
     problem = next(p for p in map(random_problem, range(99)) if (p.risk, p.limits) == ("factors", "simplex"))
     monkeypatch.setattr(type(problem), "layer", lambda self: allocation_layer(
