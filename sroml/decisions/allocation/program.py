@@ -108,7 +108,8 @@ def with_dense_risk(program: Program) -> Program:
 
 def has_one_optimum(program: Program) -> bool:
     """Whether the objective is strictly convex, by a margin that rounding cannot upset."""
-    if _is_definite(program.dense, program.diagonal, program.spread**2):
+    costs = program.prices.sum() / program.size  # curvature that they dwarf is lost in their rounding
+    if _is_definite(program.dense, program.diagonal, program.spread**2 + costs):
         return True
     if not _is_definite(program.omega, program.omega_diagonal, program.omega_diagonal):
         return False

@@ -122,7 +122,7 @@ def test_corners_with_no_slack_need_no_outside_solver(seed):
     assert not outcome["miss"] and not outcome["fallback"]
 
 
-@pytest.mark.parametrize("seed", [2319, 6980, 8348])
+@pytest.mark.parametrize("seed", [2319, 6980, 8348, 9088])
 def test_variances_of_very_different_sizes_do_not_let_the_start_matter(seed):
     assert compare(random_problem(seed))["drift"] == 0
 
