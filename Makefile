@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench reference
 
 $(READY): requirements.txt setup.cfg
 	$(PYTHON) -m venv .venv
@@ -25,3 +25,6 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.all
+
+reference: $(READY)
+	$(BIN)/python docs/write_reference.py

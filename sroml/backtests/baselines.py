@@ -38,11 +38,7 @@ class Baseline(Rule):
         return 0 if self.loss is None else self.loss.cost_rates(labels)
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
-        if self.loss is None:
-            return None
-        loss = self.loss.aligned(decisions.columns)
-        costs = (decisions - holdings).abs().to_numpy() @ loss.cost_rates(decisions.columns)
-        return loss.in_each_row(decisions.to_numpy(), outcomes.to_numpy(), _DRAWS) + costs
+        return None if self.loss is None else self.loss.realised(decisions, outcomes, holdings, _DRAWS)
 
 
 class EqualWeight(Baseline):

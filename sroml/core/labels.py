@@ -149,7 +149,7 @@ def check_labels(given: pd.Index, known: pd.Index, name: str, *, partial: bool =
     """Refuse unknown labels, and absent ones unless `partial`."""
     if given.equals(known):
         return
-    unknown, absent = given[~given.isin(known)], known[~known.isin(given)]
+    unknown, absent = given.difference(known, sort=False), known.difference(given, sort=False)
     faults = [f"has unknown labels {listing(unknown)}"] if len(unknown) else []
     if len(absent) and not partial:
         faults.append(f"lacks {listing(absent)}")

@@ -193,5 +193,7 @@ def _read(package: str, file: str) -> pd.DataFrame:
     try:
         table = pd.read_csv(str(distribution(package).locate_file(f"{package}/{file}")), index_col=0)
     except PackageNotFoundError:
-        raise ImportError(f"The real data sets need {package}: pip install 'sroml[datasets]'.") from None
+        raise ImportError(
+            "The real data sets need sroml's datasets extra: pip install arch linearmodels."
+        ) from None
     return table.set_axis(as_months(table.index, file).rename("date"))

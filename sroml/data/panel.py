@@ -11,7 +11,7 @@ import pandas as pd
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_kind, listing
-from sroml.core.labels import as_array, as_history, check_unique
+from sroml.core.labels import as_array, as_history, check_returns, check_unique
 from sroml.core.months import as_month, as_months
 from sroml.data.ranks import rank_cross_section
 
@@ -183,10 +183,9 @@ class Panel(Declaration):
             row, column = np.argwhere(np.isinf(values)[order])[0]
             raise InputError(f"firms has infinity in {columns[column]!r} for {place(row)}. Make it NaN.")
         target = values[order, -1]
-        _check_returns(target, f"The target {self.target!r}", place)
-
         returns = np.full((len(months), len(assets)), np.nan)
         returns[month, asset] = target
+        check_returns(pd.DataFrame(returns, months, assets, copy=False), f"The target {self.target!r}")
         ranks, missing = _rank_by_month(values[:, :-1], order, month)
         returns = self._less_risk_free(returns, months + 1)
         return Rows(months, assets.rename(self.asset), month, asset, ranks, missing, returns)
@@ -268,17 +267,3 @@ def _check_covers(table: pd.DataFrame, months: pd.PeriodIndex, name: str) -> Non
         raise InputError(f"{name} lacks {listing(absent)}. Add those months, or drop them from firms.")
     if len(months):
         as_history(table.loc[months], name)
-
-
-def _check_returns(target: np.ndarray, name: str, place: Any) -> None:
-    known = target[~np.isnan(target)]
-    if len(known) and np.median(np.abs(known)) > 0.5:
-        raise InputError(
-            f"{name} looks like percentages or prices: its typical size is {np.median(np.abs(known)):.3g}. "
-            "Give simple returns as fractions, so that 0.01 is 1%."
-        )
-    if len(known) and known.min() < -1.05:  # a total loss, less a month's interest, lies above this
-        raise InputError(
-            f"{name} is {known.min():g} for {place(np.nanargmin(target))}, which is more than a total loss. "
-            "Give simple returns as fractions, and NaN where one is unknown."
-        )

@@ -1,6 +1,5 @@
 """What every feasible set is, how sets intersect, and which limits conflict."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,10 +26,9 @@ class FeasibleSet(Declaration):
         """The sets whose intersection this is."""
         return (self,)
 
-    @staticmethod
-    def of(members: Sequence["FeasibleSet"]) -> "FeasibleSet":
-        """The intersection of any number of sets."""
-        return Intersection(tuple(members))
+    def for_new_portfolio(self) -> "FeasibleSet":
+        """This set without its limits on the change from current holdings."""
+        return Intersection(tuple(member for member in self.members if not member.needs_holdings))
 
     def own_labels(self, outcomes: pd.Index) -> pd.Index | None:
         """The decision's labels, if this set's bounds show that they are not those of the outcomes."""

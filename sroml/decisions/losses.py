@@ -1,6 +1,7 @@
 """What every loss is, how losses add and scale, and the wrapper for users' own."""
 
 import numbers
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -55,6 +56,16 @@ class BaseLoss(Declaration):
     def lipschitz(self, radius: float) -> dict[str, float]:
         """Known Lipschitz constants in the "decision" and the "outcome", for decisions up to this norm."""
         return {}
+
+    def realised(
+        self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame, draws: int
+    ) -> np.ndarray:
+        """The loss in each row of a backtest, with the cost of trading from that row's holdings."""
+        costs = (decisions - holdings).abs().to_numpy() @ self.cost_rates(decisions.columns)
+        return (
+            self.aligned(decisions.columns).in_each_row(decisions.to_numpy(), outcomes.to_numpy(), draws)
+            + costs
+        )
 
     def in_each_row(self, decisions: np.ndarray, outcomes: np.ndarray, draws: int) -> np.ndarray:
         """The loss if each row of outcomes were certain. A user's loss sees it as `draws` equal draws."""
@@ -173,7 +184,9 @@ class Loss(BaseLoss):
         draws = draws.expand(*batch, -1, -1).reshape(-1, *draws.shape[-2:])
         if len(decisions) > 1:
             try:
-                return torch.vmap(self._of_one)(decisions, draws).reshape(batch)
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "There is a performance drop")
+                    return torch.vmap(self._of_one)(decisions, draws).reshape(batch)
             except RuntimeError:
                 pass  # it branches on values; a real fault shows again below
         return torch.stack([self._of_one(*pair) for pair in zip(decisions, draws, strict=True)]).reshape(

@@ -11,6 +11,7 @@ import numpy as np
 from sroml.decisions.lifting import Lifted, lift
 from sroml.decisions.region import Region
 
+AWAKE = 30  # of the decisions pressed against a bound, this many still take part in a step
 REACH = 100.0  # where decisions are unbounded, a bound covers this many units around the centre
 
 
@@ -19,6 +20,7 @@ class Step:
     point: np.ndarray
     weights: np.ndarray  # of the planes; they sum to one
     bound: Callable[[], float]  # the worst plane plus the change in costs is nowhere in the region below this
+    pressures: np.ndarray | None = None  # the multipliers of the bounds; negative at a lower bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,23 +52,43 @@ class Program:
         return None if step is None else step.point
 
     def step(
-        self, centre: np.ndarray, metric: np.ndarray, slopes: np.ndarray, offsets: np.ndarray
+        self,
+        centre: np.ndarray,
+        metric: np.ndarray,
+        slopes: np.ndarray,
+        offsets: np.ndarray,
+        last: Step | None = None,
     ) -> Step | None:
-        """The minimiser, or None if the region is empty."""
+        """The minimiser, or None if the region is empty.
+
+        In a large program, decisions that the `last` step pressed hard against their bounds sit this one out.
+        """
         metric = metric * self.units * self.units[:, None]
         scale = metric.trace() / len(centre)
         scaled = centre, metric / scale, slopes * (self.units / scale), offsets / scale, scale
-        return (None if self.region.custom else self._dense_step(*scaled)) or self._conic_step(*scaled)
+        dense = None if self.region.custom else self._dense_step(*scaled, self._resting(centre, last))
+        return dense or self._conic_step(*scaled)
+
+    def _resting(self, centre: np.ndarray, last: Step | None) -> np.ndarray | None:
+        if len(centre) < 2 * AWAKE or last is None or last.pressures is None:
+            return None
+        pressed = centre == np.where(last.pressures < 0, self.region.lower, self.region.upper)
+        pressures = np.abs(last.pressures) * pressed
+        return pressures > max(np.sort(pressures[pressed])[:AWAKE].max(initial=0), 1e-9)
 
     @cached_property
     def _lifted(self) -> Lifted:
         return lift(self.region, self.units, self.rates, self.holdings)
 
     def _dense_step(
-        self, centre: np.ndarray, metric: np.ndarray, slopes: np.ndarray, offsets: np.ndarray, scale: float
+        self,
+        centre: np.ndarray,
+        metric: np.ndarray,
+        slopes: np.ndarray,
+        offsets: np.ndarray,
+        scale: float,
+        resting: np.ndarray | None,
     ) -> Step | None:
-        import daqp
-
         lifted, size = self._lifted, len(centre)
         width, limits = lifted.rows.shape[1], len(lifted.lower)
         here = lifted.activity(centre)
@@ -82,23 +104,13 @@ class Program:
         rows[len(lifted.rows) :, -1] = -1
         lower = np.concatenate([lifted.lower - here, np.full(len(slopes), -np.inf)])
         upper = np.concatenate([lifted.upper - here, -offsets])
-        equal = np.where(lower == upper, 5, 0).astype(np.intc)
-        for tolerance in (1e-12, 1e-10):  # the tighter one can cycle among nearly parallel planes
-            solved, _, status, details = daqp.solve(
-                hessian,
-                np.append(prices, 1),
-                rows,
-                upper,
-                lower,
-                equal,
-                primal_tol=tolerance,
-                iter_limit=50 * len(upper),
-            )
-            if status == 1:
-                break
-        multipliers = details["lam"]
+        linear = np.append(prices, 1)
+        found = _solve(hessian, linear, rows, lower, upper, None if lifted.anchors else resting)
+        if found is None:
+            return None
+        solved, multipliers = found
         total = multipliers[limits:].sum()
-        if status != 1 or not total > 0:
+        if not total > 0:
             return None
         weights = multipliers[limits:].clip(0) / total
 
@@ -109,7 +121,9 @@ class Program:
                 weights @ offsets + lifted.least(gradient, multipliers[width:limits] / total, here, REACH)
             )
 
-        return Step(self._snapped(centre + self.units * solved[:size], 1e-11), weights, bound)
+        return Step(
+            self._snapped(centre + self.units * solved[:size], 1e-11), weights, bound, multipliers[:size]
+        )
 
     def _conic_step(
         self, centre: np.ndarray, metric: np.ndarray, slopes: np.ndarray, offsets: np.ndarray, scale: float
@@ -138,6 +152,38 @@ class Program:
         for kink in (*self._lifted.anchors, self.region.lower, self.region.upper):
             point = np.where(np.abs(point - kink) <= rounding * self.units, kink, point)
         return point.clip(self.region.lower, self.region.upper)
+
+
+def _solve(
+    hessian: np.ndarray,
+    linear: np.ndarray,
+    rows: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    resting: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """DAQP's solution and multipliers (of the bounds, then the rows), with the resting variables held at zero."""
+    import daqp
+
+    if resting is not None:
+        free = np.append(~resting, True)  # the last variable, the planes' height, has no bounds
+        kept = np.append(~resting, np.ones(len(rows), dtype=bool))
+        found = _solve(
+            hessian[np.ix_(free, free)], linear[free], rows.compress(free, 1), lower[kept], upper[kept], None
+        )
+        if found is None:
+            return None
+        solved, of_rows = np.zeros(len(free)), found[1][free.sum() - 1 :]
+        solved[free] = found[0]
+        return solved, np.append(-(hessian @ solved + linear + of_rows @ rows)[:-1], of_rows)
+    equal = np.where(lower == upper, 5, 0).astype(np.intc)
+    for tolerance in (1e-12, 1e-10):  # the tighter one can cycle among nearly parallel planes
+        solved, _, status, details = daqp.solve(
+            hessian, linear, rows, upper, lower, equal, primal_tol=tolerance, iter_limit=50 * len(upper)
+        )
+        if status == 1:
+            return solved, details["lam"]
+    return None
 
 
 def _minimise(objective: Any, limits: list[Any]) -> float | None:

@@ -6,25 +6,15 @@ At this size torch spends nearly all its time on overhead. For M sequences and H
 - a tape is (steps + 1, 7, M, H). A step holds the state that it starts from, and what the way back needs.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 from numpy import ndarray
 
+from sroml.core.compiling import compiled
 from sroml.generators.product import OPTIONS, inlined, inner, multiply
 
 HIDDEN, CELL, WRITE, KEEP, CANDIDATE, SHOW, SQUASHED = range(7)  # the four gates are in torch's order
 _LANES = 64  # sequences at a time, so that a tape stays in the cache
-
-
-def entry(function: Callable[..., Any]) -> Any:
-    """Compile a function for Python to call, and keep the result on disk if any folder can be written."""
-    try:
-        return numba.njit(function, cache=True, **OPTIONS)
-    except RuntimeError:
-        return numba.njit(function, **OPTIONS)
+entry = compiled(("kernels", "product"), **OPTIONS)
 
 
 @inner

@@ -1,7 +1,5 @@
 """A decision problem, applied to the firms of one month."""
 
-from functools import reduce
-from operator import and_
 from typing import Any
 
 import pandas as pd
@@ -9,7 +7,6 @@ import pandas as pd
 from sroml.core.errors import InputError, check_kind, listing
 from sroml.decisions.allocation import AllocationLayer, allocation_layer
 from sroml.decisions.standard_losses import MeanVariance, TransactionCost
-from sroml.decisions.standard_sets import Box
 from sroml.pipelines.risk import Universe
 from sroml.problems.problem import DecisionProblem
 
@@ -39,11 +36,6 @@ def risk_aversion(problem: DecisionProblem) -> float:
     return sum(weight * term.risk_aversion for weight, term in terms) / sum(weight for weight, _ in terms)
 
 
-def needs_holdings(problem: DecisionProblem) -> bool:
-    costs = any(isinstance(term, TransactionCost) for _, term in problem.loss.terms)
-    return costs or any(member.needs_holdings for member in problem.feasible_set.members)
-
-
 def layer_for(
     problem: DecisionProblem, universe: Universe, holdings: pd.Series | None = None
 ) -> AllocationLayer:
@@ -54,7 +46,7 @@ def layer_for(
     assets, limits = universe.assets, problem.feasible_set
     held = holdings.reindex(assets, fill_value=0) if holdings is not None and holdings.any() else None
     if held is None:
-        limits = reduce(and_, [member for member in limits.members if not member.needs_holdings] or [Box()])
+        limits = limits.for_new_portfolio()
     try:
         return allocation_layer(problem.loss.among(assets), limits.among(assets), universe.covariance(), held)
     except InputError as error:

@@ -5,13 +5,13 @@ Each split is taken for all firms at once, without a branch, so the loops are ve
 
 import numpy as np
 
-from sroml.decisions.allocation.active_set import entry_point
+from sroml.core.compiling import compiled
 
 Array = np.ndarray
 LEAF = -1
 
 
-@entry_point
+@compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def tree_forward(
     states: Array, ranks: Array, nodes: Array, numbers: Array, base: Array, slots: Array, out: Array
 ) -> None:

@@ -10,7 +10,7 @@ import pandas as pd
 from sroml.backtests import Backtest, Choice, EqualWeight, Rule, Situation, walk_forward
 from sroml.core.errors import InputError, warn
 from sroml.data.panel import Panel
-from sroml.pipelines.allocating import layer_for, needs_holdings
+from sroml.pipelines.allocating import layer_for
 from sroml.pipelines.risk import RiskModel, Universe, too_little_history
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class _PipelineRule(Rule):
 
     @property
     def needs_holdings(self) -> bool:
-        return needs_holdings(self.pipeline.problem)
+        return self.pipeline.problem.needs_holdings
 
     def cost_rates(self, labels: pd.Index) -> np.ndarray:
         return self.pipeline.problem.loss.among(labels).cost_rates(labels)

@@ -9,7 +9,7 @@ from sroml.core.declaration import Declaration
 from sroml.probing.crowd import Crowd
 from sroml.probing.mixture import Mixture
 from sroml.probing.samplers import Sampler
-from sroml.probing.screen import Screen, fit_screen
+from sroml.probing.sieve import Sieve, fit_sieve
 from sroml.probing.target import Target
 
 GLOBAL, PARTIAL, LOCAL = range(3)
@@ -21,7 +21,7 @@ _EASY = 0.35  # a global move that renews this much of the crowd has no rival wo
 class Outcome(NamedTuple):
     acceptance: float
     log_weights: np.ndarray | None = None  # log(target / proposal) of the global ones in the event
-    tried: int = 0  # all global proposals, with those that the box or the screen discarded
+    tried: int = 0  # all global proposals, with those that the box or the sieve discarded
 
 
 class Moves(Declaration):
@@ -36,7 +36,7 @@ class Moves(Declaration):
     mixture: Mixture
     steps: tuple[float, ...]
     gains: tuple[float, ...] = (1.0, 0.0, 0.0)
-    screen: Screen | None = None
+    sieve: Sieve | None = None
 
     @classmethod
     def first(cls, sampler: Sampler, dimension: int) -> "Moves":
@@ -62,8 +62,8 @@ class Moves(Declaration):
         return self._global(crowd, rng) if move == GLOBAL else self._partial(crowd, rng)
 
     def log_proposal(self, positions: np.ndarray, target: Target) -> np.ndarray:
-        """The density of global proposals that pass the screen, less d/2·log 2π."""
-        passing = 0 if self.screen is None else self.screen.log_chance(positions, target)
+        """The density of global proposals that pass the sieve, less d/2·log 2π."""
+        passing = 0 if self.sieve is None else self.sieve.log_chance(positions, target)
         return self.mixture.defended.log_density(positions) + passing
 
     def _global(self, crowd: Crowd, rng: np.random.Generator) -> Outcome:
@@ -76,7 +76,7 @@ class Moves(Declaration):
         return Outcome(accepted / len(crowd), (proposal.log_density - forth)[shown], tried)
 
     def _candidates(self, count: int, target: Target, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-        """Up to `count` draws that are in the box and pass the screen, and how many were tried.
+        """Up to `count` draws that are in the box and pass the sieve, and how many were tried.
 
         Drawing again only rescales the proposal, and keeps the batch full.
         """
@@ -84,9 +84,9 @@ class Moves(Declaration):
         while count and tried < _MOST_TRIES:
             draws = self.mixture.defended.draw(size, rng)
             places = np.flatnonzero(target.law.inside(draws))
-            if self.screen is not None:
+            if self.sieve is not None:
                 places = places[
-                    np.log(rng.random(len(places))) < self.screen.log_chance(draws[places], target)
+                    np.log(rng.random(len(places))) < self.sieve.log_chance(draws[places], target)
                 ]
             kept.append(draws[places[:count]])
             count -= len(kept[-1])
@@ -125,15 +125,13 @@ class Moves(Declaration):
             )
         return self._with(steps=tuple(steps), gains=tuple(gains)), miss
 
-    def screened(self, crowd: Crowd, rng: np.random.Generator) -> "Moves":
-        """With a screen for the global proposals, if they fare poorly and a trial shows that it helps."""
-        plain = self._with(screen=None)
-        if (self.screen is None and self.gains[GLOBAL] >= _EASY) or (
-            screen := fit_screen(crowd, rng)
-        ) is None:
+    def sieved(self, crowd: Crowd, rng: np.random.Generator) -> "Moves":
+        """With a sieve for the global proposals, if they fare poorly and a trial shows that it helps."""
+        plain = self._with(sieve=None)
+        if (self.sieve is None and self.gains[GLOBAL] >= _EASY) or (sieve := fit_sieve(crowd, rng)) is None:
             return plain
-        trial = self._with(screen=screen, gains=(1.0, *self.gains[1:])).tuned(GLOBAL, crowd, rng)[0]
-        return trial if self.screen is not None or trial.gains[GLOBAL] > 1.3 * self.gains[GLOBAL] else plain
+        trial = self._with(sieve=sieve, gains=(1.0, *self.gains[1:])).tuned(GLOBAL, crowd, rng)[0]
+        return trial if self.sieve is not None or trial.gains[GLOBAL] > 1.3 * self.gains[GLOBAL] else plain
 
     def stirred(self, crowd: Crowd, rng: np.random.Generator, renewal: float, most: int) -> "Moves":
         """Move the crowd until about `renewal` of its variance has been replaced, or `most` times."""
@@ -141,8 +139,8 @@ class Moves(Declaration):
         for turn in range(most):
             move = moves.cycle[turn % len(moves.cycle)]
             moves = moves.tuned(move, crowd, rng)[0]
-            if turn == 0 and (moves.gains[GLOBAL] < _EASY or moves.screen is not None):
-                moves = moves.screened(crowd, rng)
+            if turn == 0 and (moves.gains[GLOBAL] < _EASY or moves.sieve is not None):
+                moves = moves.sieved(crowd, rng)
             renewed += moves.gains[move]
             if renewed >= renewal:
                 break

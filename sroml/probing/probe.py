@@ -11,6 +11,7 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import ConvergenceWarning, InputError, check_count, check_kind, check_number, warn
 from sroml.core.progress import progress_bar
 from sroml.core.seeds import numpy_stream
+from sroml.core.warm_starts import fresh_starts
 from sroml.probing import gradients
 from sroml.probing.behaviours import as_behaviour
 from sroml.probing.crowd import POPULATIONS, Crowd
@@ -51,6 +52,7 @@ class Probe(Declaration):
         if self.prior._law.dimension == 0:
             raise InputError("The prior leaves no variable free, so there is nothing to explain. Give fewer.")
 
+    @fresh_starts()
     def explain(
         self,
         *,
@@ -99,6 +101,7 @@ class Probe(Declaration):
         )
         return _answer(self, run, survey, target, ess, seed)
 
+    @fresh_starts()
     def _extend(self, earlier: Explanation, ess: int, budget: int, progress: bool) -> Explanation:
         ess, budget = self._checked(ess, budget)
         survey, spent = earlier.survey, earlier.diagnostics.evaluations

@@ -15,7 +15,7 @@ from sroml.probing.law import Law
 
 NEAR_TOLERANCE = 0.1
 """The default tolerance of `near`, in standard deviations of its quantity under the prior."""
-_RECENT_BATCHES = 6  # of global proposals, kept to fit a screen to
+_RECENT_BATCHES = 6  # of global proposals, kept to fit a sieve to
 
 
 class BudgetSpent(Exception):

@@ -193,15 +193,18 @@ class VARPrior(Prior):
 
 def _least_squares(before: np.ndarray, after: np.ndarray) -> _Dynamics | None:
     """None if its long-run law is missing or is an extrapolation: slower than the sample, or outside it."""
+    from statsmodels.regression.linear_model import OLS  # its VAR refuses one, or constant, variables
+
     design = np.column_stack([np.ones(len(before)), before])
-    solution, _, rank, _ = np.linalg.lstsq(design, after, rcond=1e-7)
+    fit = OLS(after, design).fit()
+    solution = fit.params
     transition, residuals = solution[1:].T, after - design @ solution
     if _radius(transition) >= 1 - 1 / len(before):
         return None
     centre = np.linalg.solve(np.eye(len(transition)) - transition, solution[0])
     if (centre < before.min(0) - 1).any() or (centre > before.max(0) + 1).any():
         return None
-    return _Dynamics("least squares", transition, centre, residuals.T @ residuals / (len(before) - rank))
+    return _Dynamics("least squares", transition, centre, residuals.T @ residuals / fit.df_resid)
 
 
 def _yule_walker(scores: np.ndarray, before: np.ndarray, after: np.ndarray) -> _Dynamics:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_number
-from sroml.problems.ascent import Adversary, Peaks
+from sroml.problems.ascent import Adversary, Party, Peaks
 
 LINEAR = 0.03  # the relative change in the gradient up to which the linearisation counts as accurate
 
@@ -35,9 +35,7 @@ class Algorithm(Declaration):
             for name, size in sizes.items():
                 check_number(size, f"{owner}'s {name}", least=0, strict=True)
 
-    def answer(
-        self, adversary: Adversary, dates: Tensor, decisions: Tensor, points: Tensor, tolerances: Tensor
-    ) -> Peaks:
+    def answer(self, adversary: Adversary, party: Party) -> Peaks:
         """The adversary's answer to new decisions, from its points at the last ones."""
         raise NotImplementedError
 
@@ -57,10 +55,10 @@ class FirstOrder(Algorithm):
     name: ClassVar[str] = "first_order"
     remembers: ClassVar[bool] = False
 
-    def answer(
-        self, adversary: Adversary, dates: Tensor, decisions: Tensor, points: Tensor, tolerances: Tensor
-    ) -> Peaks:
-        return adversary.climb(dates, decisions, adversary.linearised(dates, decisions), tolerances, steps=0)
+    def answer(self, adversary: Adversary, party: Party) -> Peaks:
+        return adversary.climb(
+            party._replace(points=adversary.linearised(party.dates, party.decisions)), steps=0
+        )
 
     def published_answer(
         self, adversary: Adversary, dates: Tensor, decisions: Tensor, points: Tensor
@@ -85,10 +83,8 @@ class Minimax(Algorithm):
         super()._check()
         check_count(self.starts, "Minimax's starts", most=1000)
 
-    def answer(
-        self, adversary: Adversary, dates: Tensor, decisions: Tensor, points: Tensor, tolerances: Tensor
-    ) -> Peaks:
-        return adversary.climb(dates, decisions, points, tolerances, steps=6)
+    def answer(self, adversary: Adversary, party: Party) -> Peaks:
+        return adversary.climb(party, steps=20)
 
     def published_answer(
         self, adversary: Adversary, dates: Tensor, decisions: Tensor, points: Tensor

@@ -10,6 +10,8 @@ from sroml.core.seeds import torch_stream
 from sroml.problems.geometry import TINY, Geometry
 from sroml.problems.objective import Evaluation, Objective, differentiate, in_chunks
 
+SAME_PEAK = 0.1  # the squared distance between two points, as a share of their own, within which they are one
+
 
 class Peaks(NamedTuple):
     """Points of the ball, with the loss and its slope in the decision at each."""
@@ -17,6 +19,16 @@ class Peaks(NamedTuple):
     points: Tensor
     values: Tensor
     slopes: Tensor
+
+
+class Party(NamedTuple):
+    """Climbers, one a row. Those in a team face the same decision on the same date."""
+
+    dates: Tensor
+    decisions: Tensor
+    points: Tensor
+    tolerances: Tensor
+    teams: Tensor  # numbered from zero, in order
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,23 +47,22 @@ class Adversary:
         """The worst point if the loss were linear in the parameters."""
         return self.geometry.steepest(dates, self.at_centre(dates, decisions).gradients)
 
-    def climb(
-        self, dates: Tensor, decisions: Tensor, starts: Tensor, tolerances: Tensor, steps: int
-    ) -> Peaks:
+    def climb(self, party: Party, steps: int) -> Peaks:
         """Ascend until a row has less than its tolerance to gain, to first order.
 
         Step lengths come from the last change in direction (Barzilai and Borwein), with backtracking.
+        A row also stops when it has joined a higher one.
         """
-        geometry, points = self.geometry, starts
+        geometry, (dates, decisions, points, tolerances, teams) = self.geometry, party
         values, slopes, gradients = self.at(dates, decisions, points)
         found = Peaks(points.clone(), values.clone(), slopes)
-        rows, uphill = (
-            torch.arange(len(dates), device=dates.device),
-            geometry.uphill(dates, points, gradients),
-        )
+        rows = torch.arange(len(dates), device=dates.device)
+        uphill = geometry.uphill(dates, points, gradients)
         lengths, promise = torch.ones_like(values), _dot(gradients, uphill)
         for step in range(steps):
             going = (promise * lengths.clamp_max(1).sqrt() > tolerances[rows]) & (lengths > 1e-4)
+            if step and len(dates) > teams[-1] + 1:
+                going &= ~_is_following(found, teams, rows, points)
             if step and not going.all():  # one step always pays: it sharpens the slope in the decision
                 rows, points, uphill, lengths, promise = (
                     t[going] for t in (rows, points, uphill, lengths, promise)
@@ -84,13 +95,8 @@ class Adversary:
             unmoved = self.geometry.points(first, known[None].to(decision))
             starts = torch.cat([starts, self.geometry.retract(first, unmoved)])
         count = len(starts)
-        peaks = self.climb(
-            first.expand(count),
-            decision.expand(count, -1),
-            starts,
-            decision.new_full((count,), tolerance),
-            100,
-        )
+        dates, tolerances = first.expand(count), decision.new_full((count,), tolerance)
+        peaks = self.climb(Party(dates, decision.expand(count, -1), starts, tolerances, dates), steps=100)
         return self.geometry.moves(first, peaks.points[peaks.values.argmax(), None])
 
     def fresh_starts(self, dates: Tensor, count: int, turn: int) -> Tensor:
@@ -129,6 +135,19 @@ class Adversary:
         return torch.stack([points, self.geometry.retract(rows, -points)], 1).view(len(dates), -1, size)[
             :, :count
         ]
+
+
+def _is_following(found: Peaks, teams: Tensor, rows: Tensor, points: Tensor) -> Tensor:
+    """Whether each of these rows has come close to a higher member of its team, and so climbs the same peak."""
+    heights = found.values.new_zeros(len(teams)).scatter_reduce(
+        0, teams, found.values, "amax", include_self=False
+    )
+    highest = (found.values == heights[teams]).nonzero()[:, 0]
+    leaders = torch.zeros_like(teams).scatter_reduce(0, teams[highest], highest, "amin", include_self=False)[
+        teams[rows]
+    ]
+    apart = found.points[leaders].sub_(points)
+    return (leaders != rows) & (_dot(apart, apart) <= SAME_PEAK * _dot(points, points))
 
 
 def _dot(left: Tensor, right: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ loss everywhere, so the planes both guide the next step and prove the lower boun
 import numpy as np
 
 from sroml.core.errors import InputError
-from sroml.decisions.program import Program
+from sroml.decisions.program import Program, Step
 
 
 class Bundle:
@@ -20,6 +20,8 @@ class Bundle:
         self.program, self.centre, self.metric, self.convex = program, start, metric, convex
         self.value, self.lower_bound, self.gap, self.promise = -np.inf, -np.inf, np.inf, np.inf
         self.stiffness, self.steps, self.stalls, self.kinked = 1.0, 0, 0, False
+        self.opening_metric = metric
+        self.last: Step | None = None
         # Rows of [value, slope, point]: all the planes, and those of the generators held at the centre.
         self.planes = self.held = np.empty((0, 1 + 2 * len(start)))
 
@@ -34,12 +36,18 @@ class Bundle:
     def learn(self, values: np.ndarray, slopes: np.ndarray) -> None:
         """Take in the losses of some generators at the centre. An empty place has the value −∞."""
         self.held = self._add(self.centre, values, slopes)
+        if values.max() > self.value + 2 * self.gap:  # the steps that led here were too bold
+            self.metric, self.stiffness, self.stalls = self.opening_metric, 1.0, 0
         self.value = max(self.value, values.max())
 
     def propose(self, tolerance: float) -> np.ndarray | None:
         """The next decision to try, or None if none can beat the centre by more than the tolerance."""
         slopes, offsets = self._model()
-        step = self.program.step(self.centre, self.stiffness * self.metric, slopes, offsets)
+        if self.promise <= tolerance and not self.convex:
+            self.last = None  # no bound would show that a resting decision should move
+        step = self.last = self.program.step(
+            self.centre, self.stiffness * self.metric, slopes, offsets, self.last
+        )
         if step is None:
             self.stiffness *= 10
             return self.centre if self.stiffness < 1e6 else None

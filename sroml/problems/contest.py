@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from sroml.decisions.program import Program
 from sroml.problems.algorithms import Algorithm
-from sroml.problems.ascent import Adversary, Peaks
+from sroml.problems.ascent import SAME_PEAK, Adversary, Party, Peaks
 from sroml.problems.bundle import Bundle
 from sroml.problems.objective import Objective
 from sroml.problems.opening import Opening
@@ -19,7 +20,7 @@ GAP = 0.005  # converged: the worst loss found exceeds the bound by at most this
 AIM = 0.001  # the share that the decision steps aim for
 NOMINAL_AIM, NOMINAL_GAP = 1e-8, 1e-5  # the same with no adversary, as shares of the loss's scale
 KEPT = 5  # adversaries that follow the decision as it moves
-STEPS, ROUNDS = 1500, 12
+STEPS, ROUNDS = 1500, 40
 
 
 @dataclass
@@ -70,14 +71,20 @@ class Contest:
         if published:
             self._run_published()
         self._open(rows)
-        quiet = np.zeros(len(rows), dtype=int)  # searches in a row that found nothing worse
+        # Searches in a row that found nothing worse. Each that did shows a rugged ball, which needs one more.
+        quiet, setbacks = np.zeros((2, len(rows)), dtype=int)
         for turn in range(1, ROUNDS + 1):
             self._descend([row for row in rows if not quiet[row]], move=not published)
             if self.adversary is None:
                 break
             self._search(rows, turn)
             quiet[rows] = [quiet[row] + 1 if self._is_closed(row) else 0 for row in rows]
-            rows = [row for row in rows if quiet[row] < 2 and (quiet[row] or self._has_steps(row))]
+            setbacks[rows] += quiet[rows] == 0
+            rows = [
+                row
+                for row in rows
+                if (quiet[row] < 2 + min(setbacks[row], 3) if quiet[row] else self._has_steps(row))
+            ]
             if published or not self.algorithm.remembers or not rows:
                 break
         return self._answers()
@@ -96,7 +103,7 @@ class Contest:
             # The adversary adds a term like a norm of the decision, whose curvature is about this.
             units = bundle.program.units
             length = np.clip(np.linalg.norm(bundle.centre / units), 0.02, 1)
-            bundle.metric = bundle.metric + np.diag(sharpness / (length * units) ** 2)
+            bundle.opening_metric = bundle.metric = bundle.metric + np.diag(sharpness / (length * units) ** 2)
 
     def _descend(self, rows: list[int], move: bool) -> None:
         """Step each decision until its planes leave no room for a better one."""
@@ -153,9 +160,7 @@ class Contest:
             first = self.adversary.at(self.dates[rows], centres, starts[:, 0]).values
             self.sharpness[rows] = (first - self._nominal(rows)).abs().cpu().numpy()
         tolerances = self._tolerances(rows) * (1 if turn else 30)
-        peaks = self._each(
-            rows, centres, starts, chosen, tolerances, lambda a, *args: a.climb(*args, steps=60)
-        )
+        peaks = self._each(rows, centres, starts, chosen, tolerances, partial(Adversary.climb, steps=60))
         peaks = self._keep(rows, peaks, sort=True)
         self._learn(rows, peaks.values, peaks.slopes)
         self.tick()
@@ -171,14 +176,10 @@ class Contest:
     ) -> Peaks:
         """Run a method from the chosen starts. The other places get the value −∞."""
         owner = chosen.nonzero()[:, 0]
-        flat = method(
-            self.adversary, self.dates[rows][owner], decisions[owner], starts[chosen], tolerances[owner]
-        )
-        values, slopes = (
-            starts.new_full(chosen.shape, -torch.inf),
-            starts.new_zeros(*chosen.shape, decisions.shape[1]),
-        )
-        starts[chosen], values[chosen], slopes[chosen] = flat
+        party = Party(self.dates[rows][owner], decisions[owner], starts[chosen], tolerances[owner], owner)
+        values = starts.new_full(chosen.shape, -torch.inf)
+        slopes = starts.new_zeros(*chosen.shape, decisions.shape[1])
+        starts[chosen], values[chosen], slopes[chosen] = method(self.adversary, party)
         return Peaks(starts, values, slopes)
 
     def _keep(self, rows: list[int], peaks: Peaks, sort: bool) -> Peaks:
@@ -186,7 +187,7 @@ class Contest:
         points, values, slopes = peaks
         products = points @ points.mT
         lengths = products.diagonal(dim1=1, dim2=2)
-        near = lengths[:, None] + lengths[:, :, None] - 2 * products <= 0.1 * lengths[:, None]
+        near = lengths[:, None] + lengths[:, :, None] - 2 * products <= SAME_PEAK * lengths[:, None]
         rank = values.argsort(dim=1, descending=True, stable=True).argsort(1)
         values = values.masked_fill((near & (rank[:, None] < rank[:, :, None])).any(2), -torch.inf)
         if sort:

@@ -28,8 +28,8 @@ from sroml.problems.sparse import solve_sparse
 if TYPE_CHECKING:
     from sroml.problems.problem import DecisionProblem
 
-MOST_DECISIONS = 5_000
-REFERENCE_DRAWS = 500
+MOST_DECISIONS, MOST_MOVABLE = 5_000, 10_000_000
+REFERENCE_DRAWS = 256
 NUMBERS_HELD = 30_000_000  # dates are solved in batches that hold about this many numbers
 
 
@@ -124,6 +124,7 @@ class Instance:
         ambiguity = self.problem.ambiguity
         if ambiguity is None or ambiguity.rho == 0:
             return None
+        check_count(len(objective.centre), "The number of parameters that may move", most=MOST_MOVABLE)
         geometry = ambiguity.ball.geometry(ambiguity.rho, objective, lambda: self.reference(objective))
         return Adversary(objective, geometry, self.settings.seed)
 

@@ -260,6 +260,11 @@ class DecisionProblem(Declaration):
         return self.model
 
     @property
+    def needs_holdings(self) -> bool:
+        parts = [*self.feasible_set.members, *(term for _, term in self.loss.terms)]
+        return any(part.needs_holdings for part in parts)
+
+    @property
     def rho(self) -> float:
         return 0.0 if self.ambiguity is None else self.ambiguity.rho
 

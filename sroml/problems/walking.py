@@ -1,7 +1,6 @@
 """A decision problem as a rule that a backtest can walk forward."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,10 +40,9 @@ class ProblemRule(Rule):
     def portfolio(self) -> bool:
         return self.is_portfolio
 
-    @cached_property
+    @property
     def needs_holdings(self) -> bool:
-        parts = [*self.declared.feasible_set.members, *(term for _, term in self.declared.loss.terms)]
-        return any(part.needs_holdings for part in parts)
+        return self.declared.needs_holdings
 
     @property
     def least_history(self) -> int:
@@ -89,33 +87,26 @@ class ProblemRule(Rule):
             yield Choice(solution.decision, solution)
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
-        loss, decided, values = (
-            self.declared.loss.aligned(decisions.columns),
-            decisions.to_numpy(),
-            outcomes.to_numpy(),
-        )
-        costs = np.abs(decided - holdings.to_numpy()) @ loss.cost_rates(decisions.columns)
-        if self.is_portfolio or self.settings.horizon == 1:
-            losses = loss.in_each_row(decided, values, self.settings.count) + costs
+        loss, horizon = self.declared.loss, self.settings.horizon
+        if self.is_portfolio or horizon == 1:
+            losses = loss.realised(decisions, outcomes, holdings, self.settings.count)
             return None if self.is_portfolio and not np.isfinite(losses).all() else losses
         # An order covers its whole period. The rows share its loss, and a short period is scaled up first.
         starts = schedule.action_rows(outcomes.index, 0, self.rebalance, "rebalance")
-        lengths = np.diff(starts, append=len(values))
-        totals = np.add.reduceat(values, starts) * (self.settings.horizon / lengths[:, None])
-        return np.repeat(
-            loss.in_each_row(decided[starts], totals, self.settings.count) / self.settings.horizon, lengths
-        )
+        lengths = np.diff(starts, append=len(outcomes))
+        totals = pd.DataFrame(np.add.reduceat(outcomes.to_numpy(), starts) * (horizon / lengths[:, None]))
+        losses = loss.realised(decisions.iloc[starts], totals, holdings.iloc[starts], self.settings.count)
+        return np.repeat(losses / horizon, lengths)
 
 
 def _within_reach(
     problem: "DecisionProblem", holdings: pd.Series, barred: tuple[Any, ...], date: Any
 ) -> "DecisionProblem":
     """The turnover limit is waived for the first purchase, and widened if other limits demand it."""
-    members = problem.feasible_set.members
-    limited = [member for member in members if isinstance(member, Turnover)]
+    limited = [member for member in problem.feasible_set.members if isinstance(member, Turnover)]
     if not limited:
         return problem
-    others = problem.feasible_set.of([member for member in members if not isinstance(member, Turnover)])
+    others = problem.feasible_set.for_new_portfolio()
     if not holdings.any():
         return problem._with(feasible_set=others)
     needed = least_turnover(others.region(holdings.index).without(barred), holdings.to_numpy())

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 
 import sroml as sr
 from sroml.probing.crowd import Crowd
-from sroml.probing.screen import Screen
+from sroml.probing.sieve import Sieve
 
 NORMAL = stats.norm
 STATE = sr.Policy(lambda states: states)
@@ -151,14 +151,14 @@ def test_a_thin_curved_shell(sampler, dimension, radius, width, seed):
     assert agrees(explanation, explanation.states, 0) and len(explanation.modes) == 1
 
 
-def test_a_wrong_screen_costs_no_accuracy(monkeypatch, seed):
-    log_chance = Screen.log_chance
+def test_a_wrong_sieve_costs_no_accuracy(monkeypatch, seed):
+    log_chance = Sieve.log_chance
     monkeypatch.setattr(
-        Screen, "log_chance", lambda self, at, target: log_chance(self, at, target) - (at[:, 0] > 0)
+        Sieve, "log_chance", lambda self, at, target: log_chance(self, at, target) - (at[:, 0] > 0)
     )
     shell = STATE.measure(lambda states: states.norm(dim=1)).near(3, 0.03)
     explanation = sr.Probe(shell, standard(5)).explain(seed=seed)
-    assert explanation.run.moves.screen is not None and agrees(explanation, explanation.states[0] > 0, 0.5)
+    assert explanation.run.moves.sieve is not None and agrees(explanation, explanation.states[0] > 0, 0.5)
     assert has_probability(explanation, np.diff(stats.chi(5).cdf([2.97, 3.03]))[0])
 
 

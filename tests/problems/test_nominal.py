@@ -197,3 +197,18 @@ def test_limited_positions_that_must_cover_every_sector(gaussian):
         SECTORS
     ).sum().min() >= 0.05 - 1e-9
     assert solution.heuristic and solution.lower_bound <= solution.worst_case_loss
+
+
+@pytest.mark.parametrize("name", ["cvar", "distrust", "own"])
+def test_many_assets_of_which_few_are_held(name):
+    stream = np.random.default_rng(0)
+    table = (stream.standard_normal((400, 1)) + stream.standard_normal((400, 120))) * stream.uniform(
+        0.005, 0.02, 120
+    )
+    loss, formula = LOSSES[name]
+    solution = (
+        sr.DecisionProblem(loss, sr.Simplex(upper=0.1)).under(sr.Gaussian().fit(table)).solve(draws=300)
+    )
+    w = cp.Variable(120)
+    best = optimum(formula(w, solution.scenarios()[0].to_numpy()), [cp.sum(w) == 1, w >= 0, w <= 0.1])
+    assert solution.nominal_loss == pytest.approx(best, abs=1e-7) and solution.lower_bound <= best + 1e-9

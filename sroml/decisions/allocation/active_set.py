@@ -4,14 +4,9 @@ Every iterate is feasible and lowers the loss. A round descends within one face 
 every weight and row with a fresh gradient, and sets free those that want to move.
 """
 
-import zlib
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
-
-import numba
 import numpy as np
 
+from sroml.core.compiling import compiled
 from sroml.decisions.allocation.algebra import OPTIONS, Array, clear, copy, dot, inlined, inner, largest
 from sroml.decisions.allocation.descent import descend, repair
 from sroml.decisions.allocation.face import factorise, impose_rows, newton_step, reduce, start_bend
@@ -36,17 +31,7 @@ FAILED = -1
 COMPILED = ("algebra", "descent", "face", "point", "reference")
 
 Parts = tuple[Program, Point, Face]
-
-
-def entry_point(function: Callable[..., Any]) -> Any:
-    # Numba notices changes to this file only, so the other compiled files go into the cached name.
-    sources = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in COMPILED)
-    function.__qualname__ += f"_{zlib.crc32(sources):x}"
-    options: Any = OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # no folder for the cache can be written
-        return numba.njit(function, **options)
+entry_point = compiled(COMPILED, nogil=True, no_cfunc_wrapper=True, _nrt=False, **OPTIONS)
 
 
 @inner

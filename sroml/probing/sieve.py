@@ -11,7 +11,7 @@ _CAUTION = 1.5  # the imitation's errors are taken to be this many times their h
 _UNSEEN = 0.25  # proposals let through whatever the imitation says, for each that it favours
 
 
-class Screen(Declaration):
+class Sieve(Declaration):
     """Keeps a proposal with a chance that falls as its predicted G rises, down to `floor`.
 
     The chance is part of the proposal's density, so a poor imitation costs speed and never accuracy.
@@ -37,7 +37,7 @@ class Screen(Declaration):
         return np.log(self.floor + (1 - self.floor) * np.exp(-energy) + 1e-300)
 
 
-def fit_screen(crowd: Crowd, rng: np.random.Generator) -> Screen | None:
+def fit_sieve(crowd: Crowd, rng: np.random.Generator) -> Sieve | None:
     """Regress the events' quantities on the positions evaluated lately. None without enough of either."""
     target = crowd.target
     if not target.is_event.any():
@@ -48,13 +48,13 @@ def fit_screen(crowd: Crowd, rng: np.random.Generator) -> Screen | None:
     order = rng.permutation(len(positions))
     held, used = np.split(order, [len(order) // 5])
     width = float(np.sqrt(crowd.positions.var(0).sum()))
-    screen = Screen(crowd.positions.mean(0), positions[used[:_LANDMARKS]], width, np.empty(0), crowd.betas)
-    features = screen._features(positions)
+    sieve = Sieve(crowd.positions.mean(0), positions[used[:_LANDMARKS]], width, np.empty(0), crowd.betas)
+    features = sieve._features(positions)
     gram = features[used].T @ features[used]
     ridge = 1e-8 * len(used) * np.eye(len(gram))
     coefficients = np.linalg.solve(gram + ridge, features[used].T @ values[used])
     errors = np.quantile(np.abs(features[held] @ coefficients - values[held]), 0.68, axis=0)
     # An error of σ blurs exp(−β·gap²) into the same shape at a higher temperature.
     betas = target.is_event * crowd.betas / (1 + 2 * crowd.betas * (_CAUTION * errors) ** 2)
-    screen = screen._with(coefficients=coefficients, betas=betas)
-    return screen._with(floor=_UNSEEN * float(np.exp(screen.log_chance(positions, target)).mean()) + 1e-3)
+    sieve = sieve._with(coefficients=coefficients, betas=betas)
+    return sieve._with(floor=_UNSEEN * float(np.exp(sieve.log_chance(positions, target)).mean()) + 1e-3)
