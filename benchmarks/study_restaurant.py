@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import QuantileRegressor
+from scipy.optimize import linprog
 
 import sroml as sr
 from benchmarks.harness import data_file, show
@@ -25,10 +25,26 @@ def restaurant():
     return demand[1:], known.drop(columns=["year", "weekend"])[1:]
 
 
+def order_costs(orders, demand):
+    short = demand - orders
+    return (LOSS.underage * short.clip(lower=0) - LOSS.overage * short.clip(upper=0)).sum(axis=1)
+
+
 def within(quantiles, capacity):
     """Orders from quantiles at `LEVELS`. With equal costs, the best that fit share one level."""
     ladder = np.vstack([np.zeros(quantiles.shape[1]), np.sort(quantiles.clip(min=0), axis=0)])
     return np.array([np.interp(capacity, ladder.sum(axis=1), product) for product in ladder.T])
+
+
+def line(inputs, demand, level, penalty):
+    """The intercept and slopes of scikit-learn's QuantileRegressor, from the much smaller dual program."""
+    days, width = inputs.shape
+    lasso = days * penalty * np.eye(width + 1)[1:]
+    rows = np.vstack([np.c_[np.ones(days), inputs], lasso, -lasso])
+    targets = np.r_[demand, np.zeros(2 * width)]
+    return -linprog(
+        -targets, A_eq=rows.T, b_eq=np.zeros(width + 1), bounds=(level - 1, level)
+    ).eqlin.marginals
 
 
 class QuantileRegression(sr.Rule):
@@ -43,15 +59,15 @@ class QuantileRegression(sr.Rule):
     def portfolio(self):
         return False
 
+    def score(self, decisions, outcomes, holdings):
+        return order_costs(decisions, outcomes).to_numpy()
+
     def refitted(self, situation):
         history = situation.history
         inputs = self.design.loc[history.index].to_numpy()
-
-        def line(level, product):
-            fit = QuantileRegressor(quantile=level, alpha=self.penalty).fit(inputs, history[product])
-            return [fit.intercept_, *fit.coef_]
-
-        lines = np.array([[line(level, product) for product in history] for level in LEVELS])
+        lines = np.array(
+            [[line(inputs, history[product], level, self.penalty) for product in history] for level in LEVELS]
+        )
         return QuantileRegression(self.penalty, self.capacity, self.design, lines)
 
     def decide(self, situations):
@@ -91,8 +107,7 @@ def daily_costs(method, setting, window):
     else:
         result = sample_quantile(capacity, method == "weekday quantile").backtest(rows, start=start)
     orders = result.decisions
-    short = rows[-days:] - orders
-    costs = (LOSS.underage * short.clip(lower=0) - LOSS.overage * short.clip(upper=0)).sum(axis=1)
+    costs = order_costs(orders, rows[-days:])
     full = np.mean(orders.sum(axis=1) > capacity - 0.01)
     return {"cost": costs.mean(), "capacity": capacity, "days full": full, "daily": costs}
 
