@@ -11,6 +11,7 @@ import torch
 import sroml as sr
 from benchmarks.harness import data_file, seconds, show
 from benchmarks.skfolio_peer import skfolio_weights
+from sroml.decisions.outcomes import Latent
 from sroml.generators.latent import latent_draws
 from tests.problems import oracles
 
@@ -43,7 +44,12 @@ def misses(problem, solutions):
     for solution in solutions:
         x, decision = solution.date.contexts[0], solution.decision
         worst = oracles.long_ascent(problem.model, x, z, problem.loss, decision, RHO)
-        worst = max(worst, solution.worst_case_loss)
+        # Each search finds peaks that the other misses, so ours runs too, with 16 times the starts.
+        adversary = solution.instance.adversary(solution.instance.objective())
+        move = adversary.worst_move(torch.tensor(decision.to_numpy())[None], solution.move, 1e-9, 96, turn=99)
+        wider = problem.model.with_parameters(problem.model.theta + move[0])
+        scenarios = wider.generate(wider.theta[None], Latent(z), x[None]).values[0]
+        worst = max(worst, problem.loss(decision, scenarios).item())
         gaps = np.array([worst - solution.worst_case_loss, worst - solution.lower_bound])
         rows.append(gaps / (worst - solution.nominal_loss))
     return pd.DataFrame(rows, columns=["worst_case_loss", "lower_bound"]).quantile([0.5, 0.95, 1])
@@ -77,9 +83,8 @@ def robust(quick):
     theirs = oracles.long_ascent(
         model, model.condition(returns), z.double(), UTILITY.loss, pd.Series(weights.double()), RHO
     )
-    print(
-        f"\nWorst-case loss of the published decision {theirs:.6f}, and of ours {problem.solve(returns).worst_case_loss:.6f}"
-    )
+    ours = problem.solve(returns).worst_case_loss
+    print(f"\nWorst-case loss of the published decision {theirs:.6f}, and of ours {ours:.6f}")
 
 
 def nominal(quick):
@@ -146,9 +151,7 @@ def probe(quick):
     prior, apart = sr.VARPrior().fit(macro), problem.at().distance(problem.nominal().at())
     level = apart(prior.sample(200)).quantile(0.9)
     explanation, spent = timed(lambda: sr.Probe(apart >= level, prior).explain(ess=100 if quick else 400))
-    print(
-        f"\nWhere does the robust portfolio of ten industries part from the nominal one? {spent:.1f} s\n{explanation}"
-    )
+    print(f"\nRobust against nominal on ten industries: {spent:.1f} s\n{explanation}")
 
 
 if __name__ == "__main__":

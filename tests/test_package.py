@@ -10,7 +10,20 @@ from pathlib import Path
 import sroml as sr
 
 ROOT = Path(__file__).parents[1]
-HEAVY = "numba cvxpy scipy sklearn pyro statsmodels matplotlib jinja2 joblib daqp skops arviz_stats".split()
+HEAVY = [
+    "numba",
+    "cvxpy",
+    "scipy",
+    "sklearn",
+    "pyro",
+    "statsmodels",
+    "matplotlib",
+    "jinja2",
+    "joblib",
+    "daqp",
+    "skops",
+    "arviz_stats",
+]
 
 
 def test_every_folders_names_are_exported():

@@ -23,7 +23,8 @@ demand = pd.DataFrame(stream.poisson(guests[:, None] * tastes), days, ["salad", 
 # ## Tomorrow's order
 #
 # A portion short costs the lost margin, and a portion left over costs its ingredients. The cold room holds
-# 100 portions. `forecast` has one row more than `demand`: tomorrow's.
+# 100 portions. Mean demand may be wrong by a portion in all. `forecast` has one row more than `demand`:
+# tomorrow's.
 
 # %%
 loss = sr.Newsvendor(
@@ -32,7 +33,7 @@ loss = sr.Newsvendor(
 problem = (
     sr.DecisionProblem(loss, sr.Box(0, None) & sr.Budget(upper=100))
     .under(sr.Gaussian().fit(demand[:-90], covariates=forecast))
-    .robust_to(sr.Ambiguity(sr.OutcomeBall(), rho=0.05))
+    .robust_to(sr.Ambiguity(sr.L2Ball(), rho=1, parameters=["mean"]))
 )
 print(forecast.tail(1))
 print(problem.solve(demand, covariates=forecast))
@@ -52,8 +53,8 @@ ours.plot()
 # %% [markdown]
 # ## In what weather does it order the most stew?
 #
-# `problem.at` turns the order into a policy of the covariates, which can be probed like any other. The weekday
-# stays as it is tomorrow.
+# `problem.at` turns the order into a policy of the covariates, which can be probed like any other.
+# The weekday stays as it is tomorrow.
 
 # %%
 weather = forecast[["temperature", "rain"]]

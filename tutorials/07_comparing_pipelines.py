@@ -23,8 +23,8 @@ print(sr.compare(records | {"equal weight": pipelines["network"].equal_weight(te
 # %% [markdown]
 # ## Network against trees
 #
-# When does each concentrate its portfolio? The network has gradients, so it is sampled by MALA. The trees have
-# none, and get the ensemble sampler. An `agreement` of 1 is the same story, and −1 the opposite.
+# When does each concentrate its portfolio? The network has gradients, so it is sampled by MALA. The trees
+# have none, and get the ensemble sampler. An `agreement` of 1 is the same story, and −1 the opposite.
 
 # %%
 prior = sr.VARPrior().fit(panel.macro).anchored("2012-06")

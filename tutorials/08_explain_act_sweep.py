@@ -39,8 +39,8 @@ explanation.plot("states")
 # %% [markdown]
 # ## Act
 #
-# Give half the weight to those states. Judge the new portfolio on fresh ones, and note what it costs if today's
-# state persists.
+# Give half the weight to those states. Judge the new portfolio on fresh ones, and note what it costs if
+# today's state persists.
 
 # %%
 after = problem.stressed_by(explanation, weight=0.5).solve(covariates=today).decision
@@ -72,7 +72,7 @@ table = sr.sweep(hedge, {"weight": [0, 0.5, 1], "rho": [0, 0.02, 0.05]})
 print("Share in bills", table.pivot(index="weight", columns="rho", values="result").round(2), sep="\n")
 
 # %% [markdown]
-# `explain_months` sweeps one question over time. Which variable drove the risk of this portfolio in each month?
+# `explain_months` sweeps one question over time. Which variable drove this portfolio's risk each month?
 
 # %%
 history = sr.VARPrior().fit(macro)

@@ -80,8 +80,10 @@ def _same(left: Any, right: Any) -> bool:
         return True
     if isinstance(left, _TABLES):
         return left.equals(right)
-    if isinstance(left, np.ndarray | torch.Tensor):
-        return type(left) is type(right) and left.shape == right.shape and not (left != right).any()
+    if isinstance(left, np.ndarray):
+        return isinstance(right, np.ndarray) and np.array_equal(left, right)
+    if isinstance(left, torch.Tensor):
+        return isinstance(right, torch.Tensor) and torch.equal(left.cpu(), right.cpu())
     if isinstance(right, (*_TABLES, np.ndarray, torch.Tensor)):
         return False
     if isinstance(left, dict) and isinstance(right, dict):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration, brief
 from sroml.core.errors import InputError, check_number
-from sroml.core.labels import as_array, as_table, as_vector, keep_labels
+from sroml.core.labels import as_table, as_vector, keep_labels
 from sroml.decisions.outcomes import Outcomes
 
 
@@ -81,14 +81,11 @@ class BaseLoss(Declaration):
 
     def __call__(self, decision: Any, outcomes: Any, holdings: Any = 0.0) -> Tensor:
         """The loss of a decision (d,) on draws (draws, n)."""
-        if isinstance(outcomes, Tensor):
-            labels = pd.RangeIndex(outcomes.shape[-1])
-        else:
-            table = as_table(outcomes, "outcomes")
-            labels, outcomes = table.columns, torch.tensor(table.to_numpy())
-        if not all(term.paired for _, term in self.terms) and len(decision) != len(labels):
-            labels = pd.RangeIndex(len(decision))
-            decision = decision if isinstance(decision, Tensor) else as_array(decision, "decision")
+        labels = outcomes.columns if isinstance(outcomes, pd.DataFrame) else None
+        if not isinstance(outcomes, Tensor):
+            outcomes = torch.tensor(as_table(outcomes, "outcomes").to_numpy())
+        if labels is None or (len(decision) != len(labels) and not any(term.paired for _, term in self.terms)):
+            labels = decision.index if isinstance(decision, pd.Series) else pd.RangeIndex(len(decision))
         if not isinstance(decision, Tensor):
             decision = outcomes.new_tensor(as_vector(decision, "decision", labels))
         traded = (decision - decision.new_tensor(as_vector(holdings, "holdings", labels, missing=0))).abs()

@@ -20,7 +20,7 @@ class Step:
     point: np.ndarray
     weights: np.ndarray  # of the planes; they sum to one
     bound: Callable[[], float]  # the worst plane plus the change in costs is nowhere in the region below this
-    pressures: np.ndarray | None = None  # the multipliers of the bounds; negative at a lower bound
+    pressures: np.ndarray | None = None  # the limits' multipliers, bounds first; negative at a lower one
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +66,13 @@ class Program:
         metric = metric * self.units * self.units[:, None]
         scale = metric.trace() / len(centre)
         scaled = centre, metric / scale, slopes * (self.units / scale), offsets / scale, scale
-        dense = None if self.region.custom else self._dense_step(*scaled, self._resting(centre, last))
+        dense = None if self.region.custom else self._dense_step(*scaled, last)
         return dense or self._conic_step(*scaled)
 
-    def _resting(self, centre: np.ndarray, last: Step | None) -> np.ndarray | None:
-        if len(centre) < 2 * AWAKE or last is None or last.pressures is None:
-            return None
-        pressed = centre == np.where(last.pressures < 0, self.region.lower, self.region.upper)
-        pressures = np.abs(last.pressures) * pressed
-        return pressures > max(np.sort(pressures[pressed])[:AWAKE].max(initial=0), 1e-9)
+    def _resting(self, centre: np.ndarray, pressures: np.ndarray) -> np.ndarray:
+        pressed = centre == np.where(pressures < 0, self.region.lower, self.region.upper)
+        sizes = np.abs(pressures) * pressed
+        return sizes > max(np.sort(sizes[pressed])[:AWAKE].max(initial=0), 1e-9)
 
     @cached_property
     def _lifted(self) -> Lifted:
@@ -87,7 +85,7 @@ class Program:
         slopes: np.ndarray,
         offsets: np.ndarray,
         scale: float,
-        resting: np.ndarray | None,
+        last: Step | None,
     ) -> Step | None:
         lifted, size = self._lifted, len(centre)
         width, limits = lifted.rows.shape[1], len(lifted.lower)
@@ -105,7 +103,14 @@ class Program:
         lower = np.concatenate([lifted.lower - here, np.full(len(slopes), -np.inf)])
         upper = np.concatenate([lifted.upper - here, -offsets])
         linear = np.append(prices, 1)
-        found = _solve(hessian, linear, rows, lower, upper, None if lifted.anchors else resting)
+        if size < 2 * AWAKE or last is None or last.pressures is None:
+            found = _solve(hessian, linear, rows, lower, upper)
+        elif lifted.anchors:
+            found = _solve(hessian, linear, rows, lower, upper, np.pad(last.pressures, (0, len(slopes))))
+        else:
+            found = _solve_awake(
+                hessian, linear, rows, lower, upper, self._resting(centre, last.pressures[:size])
+            )
         if found is None:
             return None
         solved, multipliers = found
@@ -122,7 +127,7 @@ class Program:
             )
 
         return Step(
-            self._snapped(centre + self.units * solved[:size], 1e-11), weights, bound, multipliers[:size]
+            self._snapped(centre + self.units * solved[:size], 1e-11), weights, bound, multipliers[:limits]
         )
 
     def _conic_step(
@@ -160,30 +165,41 @@ def _solve(
     rows: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
-    resting: np.ndarray | None,
+    guess: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """DAQP's solution and multipliers (of the bounds, then the rows), with the resting variables held at zero."""
+    """DAQP's solution and its multipliers (bounds, then rows), starting from a guess at those."""
     import daqp
 
-    if resting is not None:
-        free = np.append(~resting, True)  # the last variable, the planes' height, has no bounds
-        kept = np.append(~resting, np.ones(len(rows), dtype=bool))
-        found = _solve(
-            hessian[np.ix_(free, free)], linear[free], rows.compress(free, 1), lower[kept], upper[kept], None
-        )
-        if found is None:
-            return None
-        solved, of_rows = np.zeros(len(free)), found[1][free.sum() - 1 :]
-        solved[free] = found[0]
-        return solved, np.append(-(hessian @ solved + linear + of_rows @ rows)[:-1], of_rows)
     equal = np.where(lower == upper, 5, 0).astype(np.intc)
-    for tolerance in (1e-12, 1e-10):  # the tighter one can cycle among nearly parallel planes
+    # The tighter tolerance can cycle among nearly parallel planes.
+    for options in ({"primal_tol": 1e-12, "dual_start": guess}, {"primal_tol": 1e-10}):
         solved, _, status, details = daqp.solve(
-            hessian, linear, rows, upper, lower, equal, primal_tol=tolerance, iter_limit=50 * len(upper)
+            hessian, linear, rows, upper, lower, equal, iter_limit=50 * len(upper), **options
         )
         if status == 1:
             return solved, details["lam"]
     return None
+
+
+def _solve_awake(
+    hessian: np.ndarray,
+    linear: np.ndarray,
+    rows: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    resting: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """`_solve` with the resting variables held at zero."""
+    free = np.append(~resting, True)  # the last variable, the planes' height, has no bounds
+    kept = np.append(~resting, np.ones(len(rows), dtype=bool))
+    found = _solve(
+        hessian[np.ix_(free, free)], linear[free], rows.compress(free, 1), lower[kept], upper[kept]
+    )
+    if found is None:
+        return None
+    solved, of_rows = np.zeros(len(free)), found[1][free.sum() - 1 :]
+    solved[free] = found[0]
+    return solved, np.append(-(hessian @ solved + linear + of_rows @ rows)[:-1], of_rows)
 
 
 def _minimise(objective: Any, limits: list[Any]) -> float | None:

@@ -87,10 +87,12 @@ class Adversary:
             found.values[rows[better]], found.slopes[rows[better]] = values[better], slopes[better]
         return found
 
-    def worst_move(self, decision: Tensor, known: Tensor | None, tolerance: float) -> Tensor:
+    def worst_move(
+        self, decision: Tensor, known: Tensor | None, tolerance: float, count: int = 6, turn: int = 0
+    ) -> Tensor:
         """The worst move found for one date's decision (1, d). It is at least as bad as the `known` one."""
         first = decision.new_zeros(1, dtype=torch.long)
-        starts = torch.cat([self.linearised(first, decision), self.fresh_starts(first, 6, 0)[0]])
+        starts = torch.cat([self.linearised(first, decision), self.fresh_starts(first, count, turn)[0]])
         if known is not None:
             unmoved = self.geometry.points(first, known[None].to(decision))
             starts = torch.cat([starts, self.geometry.retract(first, unmoved)])
@@ -138,7 +140,7 @@ class Adversary:
 
 
 def _is_following(found: Peaks, teams: Tensor, rows: Tensor, points: Tensor) -> Tensor:
-    """Whether each of these rows has come close to a higher member of its team, and so climbs the same peak."""
+    """Whether each of these rows has come close to the highest of its team, and so climbs the same peak."""
     heights = found.values.new_zeros(len(teams)).scatter_reduce(
         0, teams, found.values, "amax", include_self=False
     )

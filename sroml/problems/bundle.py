@@ -9,6 +9,8 @@ import numpy as np
 from sroml.core.errors import InputError
 from sroml.decisions.program import Program, Step
 
+CROWDED = 5
+
 
 class Bundle:
     """The best decision so far (the centre), the planes, and a metric that learns the curvature.
@@ -21,6 +23,7 @@ class Bundle:
         self.value, self.lower_bound, self.gap, self.promise = -np.inf, -np.inf, np.inf, np.inf
         self.stiffness, self.steps, self.stalls, self.kinked = 1.0, 0, 0, False
         self.opening_metric = metric
+        self.doubt = np.inf if convex else 0.0  # a plane this far above the loss found is still believed
         self.last: Step | None = None
         # Rows of [value, slope, point]: all the planes, and those of the generators held at the centre.
         self.planes = self.held = np.empty((0, 1 + 2 * len(start)))
@@ -28,6 +31,11 @@ class Bundle:
     @property
     def total(self) -> float:
         return self.value + self.program.costs(self.centre)
+
+    @property
+    def found(self) -> float:
+        """The worst loss that the adversary reached at the centre."""
+        return self.held[:, 0].max()
 
     @property
     def slope(self) -> np.ndarray:
@@ -42,6 +50,8 @@ class Bundle:
 
     def propose(self, tolerance: float) -> np.ndarray | None:
         """The next decision to try, or None if none can beat the centre by more than the tolerance."""
+        if not self.convex and tolerance < np.inf:
+            self.doubt = 3 * tolerance
         slopes, offsets = self._model()
         if self.promise <= tolerance and not self.convex:
             self.last = None  # no bound would show that a resting decision should move
@@ -63,7 +73,7 @@ class Bundle:
         if (
             self.convex
             and self.gap > tolerance
-            and (self.stalls or (self.kinked and self.promise < tolerance / 20))
+            and (self.stalls or (self.kinked and self.promise < tolerance / 3))
         ):
             self.stiffness = max(self.stiffness / 5, 1e-9)  # look further, which tightens the bound
         self.steps += 1
@@ -71,7 +81,7 @@ class Bundle:
             raise InputError(
                 "The loss falls without limit on this feasible set. Bound it, as with sr.Box or sr.Leverage."
             )
-        if len(offsets) > (room := 20 + min(2 * len(self.centre), 150)):
+        if len(offsets) > (room := 20 + min(3 * len(self.centre), 500)):
             needed = step.weights > 0
             needed[-room // 2 :] = needed[np.argsort(offsets)[-room // 4 :]] = True
             self.planes = self.planes[needed]
@@ -84,21 +94,26 @@ class Bundle:
             self.stiffness *= 10
             return False
         planes = self._add(trial, values, slopes)
-        smooth = self._learn_curvature(self.held[worst], planes[worst])
+        # Where many planes meet, what looks like curvature is a kink, which the planes already describe.
+        crowded = self.last is not None and np.count_nonzero(self.last.weights) > CROWDED
+        smooth = not crowded and self._learn_curvature(self.held[worst], planes[worst])
         self.kinked = not smooth
         gain = self.total - values[worst] - self.program.costs(trial)
-        if self.convex:  # the planes may know better than an adversary that stopped short
-            gain = min(gain, self.promise)
+        gain = min(gain, self.promise)  # the planes may know better than an adversary that stopped short
         rounding = 1e-14 * (abs(self.value) + np.abs(slopes[worst]) @ np.abs(trial))
         if gain < 0.05 * self.promise - rounding:
-            if not self.convex and values[worst] + slopes[worst] @ (self.centre - trial) > self.value:
+            if (
+                not self.convex
+                and values[worst] + slopes[worst] @ (self.centre - trial) > self.found + self.doubt
+            ):
                 self.stiffness *= 4  # this plane will be lowered, so only a shorter step avoids the trial
             elif not smooth and gain < -2 * self.promise:
                 self.stiffness = min(self.stiffness * 1.3, 1e3)
             return False
         if not smooth and gain > 0.7 * self.promise - rounding:
             self.stiffness = max(self.stiffness / 3, 1e-9)
-        self.centre, self.value, self.held = trial, values[worst], planes
+        self.centre, self.held = trial, planes
+        self.value = values[worst]
         self._forget_twins(slopes[worst], int((values > -np.inf).sum()))
         return True
 
@@ -120,8 +135,9 @@ class Bundle:
         size = len(self.centre)
         slopes, away = self.planes[:, 1 : 1 + size], self.centre - self.planes[:, 1 + size :]
         heights = self.planes[:, 0] + (slopes * away).sum(1)
-        if self.convex:  # a plane may prove the centre worse than the search had found
-            self.value = max(self.value, heights.max())
+        # A plane may prove the centre worse than the adversary had found.
+        self.value = max(self.value, heights.max(where=heights <= self.found + self.doubt, initial=-np.inf))
+        if self.convex:
             return slopes, heights - self.value
         # Otherwise a plane holds only near its own point, and is lowered with the distance.
         distance = 0.02 * self.stiffness * (away @ self.metric * away).sum(1)
