@@ -2,6 +2,7 @@
 
     python -m benchmarks.probes network|tree [--large]   # effective draws a second, at 190 firms or 500 × 140
     python -m benchmarks.probes epoch                    # a predict-and-optimise epoch against cvxpylayers
+    python -m benchmarks.probes months                   # one question over 100 months of the real panel
     python -m benchmarks.probes memory                   # the paper's size: 500 firms × 539 months × 140
 
 The baseline's evaluations per effective draw come from a long run on sroml's evaluator. That takes minutes
@@ -155,6 +156,21 @@ def effective_draws(kind, large, quick):
     print(f"Geometric mean of the ratios: {np.exp(np.log(table.ratio).mean()):,.0f}x")
 
 
+def months(quick):
+    panel = real_panel()
+    pipeline = sr.Pipeline(sr.MLP(), allocation()).fit(panel[:"2005"], panel["2006":"2015"])
+    prior = sr.VARPrior().fit(panel.macro)
+
+    def concentrated(month):
+        return sr.Probe(pipeline.at(panel, month).effective_holdings <= 15, prior.anchored(month))
+
+    period = pd.period_range("2016-01", periods=4 if quick else 100, freq="M")
+    timeline, elapsed = timed(lambda: sr.explain_months(concentrated, period, n_jobs=2))
+    print(f"{len(period)} months of {len(panel.assets)} firms on two workers: {elapsed:.0f} s")
+    print(timeline.months.value_counts(["verdict", "passed"]))
+    timeline.plot().savefig(OUTPUT / "months.png")
+
+
 def cvxpy_allocation(months, solver, shared, warm):
     """cvxpylayers in factor form: one parametrised layer for a batch of months, or one layer a month."""
     import cvxpy as cp
@@ -257,11 +273,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["network", "tree", "epoch", "memory"])
+    parser.add_argument("what", choices=["network", "tree", "epoch", "memory", "months"])
     parser.add_argument("--large", action="store_true", help="500 simulated firms with 140 characteristics")
     parser.add_argument("--quick", action="store_true", help="a smoke run, whose figures mean nothing")
     arguments = parser.parse_args()
     if arguments.what in ("network", "tree"):
         effective_draws(arguments.what, arguments.large, arguments.quick)
     else:
-        {"epoch": epoch, "memory": memory}[arguments.what](arguments.quick)
+        {"epoch": epoch, "memory": memory, "months": months}[arguments.what](arguments.quick)

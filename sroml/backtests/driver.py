@@ -48,6 +48,8 @@ def walk_forward(
         progress: Whether long work shows a bar.
     """
     check_kind(rule, "rule", Rule, "EqualWeight() or Strategy(function)")
+    if not rule.portfolio and type(rule).score is Rule.score:
+        raise InputError(f"{type(rule).__name__} is not a portfolio, so it must define score().")
     table = as_history(outcomes, "outcomes", gaps=True)
     check_order(table.index, "outcomes")
     first = schedule.start_row(table.index, start)
@@ -200,8 +202,7 @@ def _result(
     if isinstance(ledger, PortfolioLedger):
         for name in ("returns", "turnover", "costs"):
             books[name] = pd.Series(getattr(ledger, name)[:scored], index, name=name)
-    elif losses is None:
-        raise InputError(f"{type(rule).__name__} is not a portfolio, so it must define score().")
+    assert books or losses is not None
     notes = [f"All wealth was lost at {row_name(index[-1])}, so the backtest ends there."] * ledger.ruined
     for note in notes:
         warn(note)

@@ -84,7 +84,9 @@ class BaseLoss(Declaration):
         labels = outcomes.columns if isinstance(outcomes, pd.DataFrame) else None
         if not isinstance(outcomes, Tensor):
             outcomes = torch.tensor(as_table(outcomes, "outcomes").to_numpy())
-        if labels is None or (len(decision) != len(labels) and not any(term.paired for _, term in self.terms)):
+        if labels is None or (
+            len(decision) != len(labels) and not any(term.paired for _, term in self.terms)
+        ):
             labels = decision.index if isinstance(decision, pd.Series) else pd.RangeIndex(len(decision))
         if not isinstance(decision, Tensor):
             decision = outcomes.new_tensor(as_vector(decision, "decision", labels))

@@ -132,7 +132,9 @@ class Adversary:
             return differentiate(feature, noise.new_zeros(len(rows), size))[1:]
 
         (gradients,) = in_chunks(feature_gradients, objective.numbers_per_row, rows, which)
-        gradients = gradients + noise[which] * gradients.norm(dim=1, keepdim=True) * (0.5 / size**0.5)
+        gradients = gradients + noise[which] * gradients.norm(dim=1, keepdim=True) * (
+            self.geometry.jitter / size**0.5
+        )
         points = self.geometry.steepest(rows, gradients)
         return torch.stack([points, self.geometry.retract(rows, -points)], 1).view(len(dates), -1, size)[
             :, :count

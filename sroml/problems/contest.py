@@ -159,7 +159,7 @@ class Contest:
         if turn == 0:
             first = self.adversary.at(self.dates[rows], centres, starts[:, 0]).values
             self.sharpness[rows] = (first - self._nominal(rows)).abs().cpu().numpy()
-        tolerances = self._tolerances(rows) * (1 if turn else 30)
+        tolerances = self._tolerances(rows) * (0.25 if turn else 30)  # the opening search may be rough
         peaks = self._each(rows, centres, starts, chosen, tolerances, partial(Adversary.climb, steps=60))
         peaks = self._keep(rows, peaks, sort=True)
         self._learn(rows, peaks.values, peaks.slopes)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -49,6 +50,8 @@ class OutcomeGeometry(Geometry):
 
     reference: Objective = None  # type: ignore[assignment]
 
+    jitter: ClassVar[float] = 0.0  # noise would only add moves that cancel, and make one peak look like many
+
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         return points * self._scales[dates if len(self._scales) > 1 else 0]
 
@@ -63,6 +66,8 @@ class OutcomeGeometry(Geometry):
         point, residual = torch.zeros_like(gradients), _unit(gradients)
         direction, left = residual, _dot(residual, residual)
         for _ in range(6):
+            if not (left > 1e-8).any():
+                break
             curved = self._normal(dates, 1e-5 * _unit(direction)) * direction.norm(dim=1, keepdim=True) / 1e-5
             bend = _dot(direction, curved)
             step = torch.where((left > 1e-8) & (bend > 1e-6 * _dot(direction, direction)), left / bend, 0)
