@@ -19,7 +19,7 @@ returns["Bills"] = sr.datasets.load_risk_free()
 
 # %%
 model = sr.Gaussian().fit(returns, covariates=macro.shift(1).dropna())
-problem = sr.DecisionProblem(sr.MeanVariance(risk_aversion=3), sr.Simplex()).under(model)
+problem = sr.DecisionProblem(sr.MeanVariance(risk_aversion=8), sr.Simplex()).under(model)
 today = macro.iloc[-1]
 before = problem.solve(covariates=today).decision
 
@@ -76,7 +76,7 @@ print("Share in bills", table.pivot(index="weight", columns="rho", values="resul
 
 # %%
 history = sr.VARPrior().fit(macro)
-risky = held.shortfall_probability(-0.05, model) >= 0.2
+risky = held.shortfall_probability(-0.05, model) >= 0.05
 timeline = sr.explain_months(
     lambda month: sr.Probe(risky, history.ahead(month)),
     pd.period_range("2007-10", periods=4, freq="6M").asfreq("M"),

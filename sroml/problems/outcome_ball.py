@@ -127,10 +127,16 @@ class OutcomeGeometry(Geometry):
         scales = torch.where(effects > 1e-24 * effects.amax(1, keepdim=True), effects.rsqrt(), 0)
         # Many weights of one layer often do the same job. Together they should count as one.
         sizes = self.reference.sizes
-        for scale, block in zip(scales.split(sizes, 1), (probes * scales).split(sizes, 2), strict=True):
+        layers = scales.split(sizes, 1), effects.split(sizes, 1), (probes * scales).split(sizes, 2)
+        for scale, effect, block in zip(*layers, strict=True):
             products = torch.einsum("idp,jdp->dij", block, block).triu(1)
             overlap = products.square().sum((1, 2)) / (PROBES * (PROBES - 1) / 2)
-            scale /= (overlap / (scale > 0).sum(1).clamp_min(1)).clamp_min(1).sqrt()[:, None]
+            redundancy = (overlap / (scale > 0).sum(1).clamp_min(1)).clamp_min(1)[:, None]
+            # There a weight with little effect is saturated, and a long move would wake it abruptly.
+            scale.copy_(
+                torch.where(redundancy > 2, scale.minimum(effect.mean(1, keepdim=True).rsqrt()), scale)
+            )
+            scale /= redundancy.sqrt()
         return (scales,)
 
     def _probes(self, dates: Tensor) -> Tensor:
