@@ -4,7 +4,6 @@ Pools of ten stocks, seeds 40 to 59; 1,000 training days and the 200 after them,
 """
 
 import sys
-import time
 import warnings
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 import torch
 
 import sroml as sr
-from benchmarks.harness import data_file, seconds, show
+from benchmarks.harness import data_file, seconds, show, timed
 from tests.generators import transcription
 
 TRAINING, HELD_OUT, TIMED_EPOCHS = 1000, 200, 10
@@ -31,11 +30,6 @@ def plain_epoch_seconds(table):
     windows = len(series) - 10
     epochs = [(torch.randperm(windows), torch.randn(windows, 8)) for _ in range(TIMED_EPOCHS)]
     return seconds(lambda: transcription.train(*networks, series, epochs)) / TIMED_EPOCHS
-
-
-def timed(work):
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
 
 
 def main(quick):

@@ -13,14 +13,14 @@ def data_file(name):
     return DATA / name
 
 
+def timed(work):
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
 def seconds(work, repeats=3):
     """The least wall time of several calls."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
+    return min(timed(work)[1] for _ in range(repeats))
 
 
 def show(title, table):

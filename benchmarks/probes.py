@@ -12,7 +12,6 @@ the first time, and is kept in output/ while the behaviour and its temperature s
 import argparse
 import json
 import resource
-import time
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,7 @@ from arviz_stats.base import array_stats
 import sroml as sr
 from benchmarks import published_samplers as published
 from benchmarks.firm_data import OUTPUT, allocation, real_panel
-from benchmarks.harness import seconds, show
+from benchmarks.harness import seconds, show, timed
 from benchmarks.moreau_direct import MoreauLayer, fastest_form
 from sroml.pipelines.examples import interact
 from sroml.pipelines.predictors import Predictor
@@ -37,11 +36,6 @@ LAYER_FORMS = [
     for solver, warm in (("MOREAU", True), ("MOREAU", False), ("DIFFCP", False))
     for shared in (True, False)
 ]
-
-
-def timed(work):
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
 
 
 def fit_pair(kind, large):

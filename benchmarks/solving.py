@@ -2,14 +2,13 @@
 
 import argparse
 import resource
-import time
 
 import numpy as np
 import pandas as pd
 import torch
 
 import sroml as sr
-from benchmarks.harness import data_file, seconds, show
+from benchmarks.harness import data_file, seconds, show, timed
 from benchmarks.skfolio_peer import skfolio_weights
 from sroml.decisions.outcomes import Latent
 from sroml.generators.latent import latent_draws
@@ -31,11 +30,6 @@ def as_module(model):
     )
     torch.nn.utils.vector_to_parameters(model.theta.float(), module.parameters())
     return module
-
-
-def timed(work):
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
 
 
 def misses(problem, solutions):

@@ -76,10 +76,10 @@ print("Share in bills", table.pivot(index="weight", columns="rho", values="resul
 
 # %%
 history = sr.VARPrior().fit(macro)
-risky = held.shortfall_probability(-0.05, model) >= 0.05
+risky = held.shortfall_probability(-0.05, model) >= 0.1
 timeline = sr.explain_months(
     lambda month: sr.Probe(risky, history.ahead(month)),
-    pd.period_range("2007-10", periods=4, freq="6M").asfreq("M"),
+    pd.period_range("2007-09", "2008-08", freq="M"),
 )
 print(timeline.months)
 timeline.plot()

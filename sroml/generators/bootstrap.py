@@ -1,7 +1,7 @@
 """Filtered historical simulation."""
 
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -35,6 +35,8 @@ class FilteredBootstrap(FittedModel):
     volatility: str = "garch"
     decay: float = 0.94
     shrink_means: bool = True
+
+    theorem_caveat: ClassVar[str] = "jumps between past rows, so it is not Lipschitz in its latent draws"
 
     def _check(self) -> None:
         super()._check()

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
 from functools import cached_property, reduce
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -40,6 +40,8 @@ class GenerativeModel(Declaration):
     outcomes: Any = None
     context: Callable[[pd.DataFrame], Any] | None = None
     training: pd.DataFrame | None = field(default=None, init=False, repr=False)
+
+    theorem_caveat: ClassVar[str] = ""  # why it is not Lipschitz in z, if that is known
 
     def _check(self) -> None:
         check_kind(self.module, "GenerativeModel's module", nn.Module, "a torch module with forward(z, x)")

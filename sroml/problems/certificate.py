@@ -112,6 +112,8 @@ def certify(solution: "Solution", delta: float, draws: int | None, given: dict[s
 
 def _failed_assumptions(objective: Objective, radius: float) -> tuple[str, ...]:
     failed = [f"{term!r} {term.theorem_caveat}." for _, term in objective.loss.terms if term.theorem_caveat]
+    if objective.model.theorem_caveat:
+        failed.append(f"{type(objective.model).__name__} {objective.model.theorem_caveat}.")
     if radius == math.inf:
         failed.append(
             "The feasible set is unbounded, so the bound is for this decision and not for all at once."

@@ -187,7 +187,7 @@ def heat_map(table: pd.DataFrame) -> Figure:
     strength = table.from_prior.abs().groupby(table.variable, sort=False).mean()
     variables = strength.nlargest(2 * _MOST_VARIABLES).index
     usual = table.from_prior[table.verdict != "unreachable"]  # chasing a ceiling gives extreme shifts
-    limit = max((usual if len(usual) else table.from_prior).abs().quantile(0.99), 1e-9)
+    limit = max((usual if len(usual) else table.from_prior).abs().quantile(0.99), 0.5)  # noise stays pale
     events = bool(table.verdict.notna().any())
     heights = [0.8 + 0.22 * len(variables), 1.2][: 1 + events]
     figure = style.blank_figure(height=sum(heights) * len(groups) + 0.4)
