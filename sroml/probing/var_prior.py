@@ -197,7 +197,7 @@ def _least_squares(before: np.ndarray, after: np.ndarray) -> _Dynamics | None:
 
     design = np.column_stack([np.ones(len(before)), before])
     fit = OLS(after, design).fit()
-    solution = fit.params
+    solution = fit.params.reshape(design.shape[1], -1)
     transition, residuals = solution[1:].T, after - design @ solution
     if _radius(transition) >= 1 - 1 / len(before):
         return None

@@ -113,7 +113,9 @@ class Adversary:
         tilts, blends = torch.randn(2, pairs, width, generator=stream, dtype=torch.float64).to(
             objective.theta
         )
-        noise = torch.randn(pairs, size, generator=stream).to(objective.theta)
+        if (labels := objective.model.labels) is not None:  # dealt out by name, so that order does not matter
+            ranks = labels.astype(str).argsort().argsort()
+            tilts, blends = tilts[:, ranks], blends[:, ranks]
         rows, which = (
             dates.repeat_interleave(pairs),
             torch.arange(pairs, device=dates.device).repeat(len(dates)),
@@ -129,11 +131,14 @@ class Adversary:
                 variance = outcomes.portfolio_moments(blends[each] * scale)[1]
                 return (outcomes.mean * tilts[each] * scale).sum(1) + (variance + 1e-9).sqrt()
 
-            return differentiate(feature, noise.new_zeros(len(rows), size))[1:]
+            return differentiate(feature, tilts.new_zeros(len(rows), size))[1:]
 
         (gradients,) = in_chunks(feature_gradients, objective.numbers_per_row, rows, which)
-        gradients = gradients + noise[which] * gradients.norm(dim=1, keepdim=True) * (
-            self.geometry.jitter / size**0.5
+        # A parameter with no effect here, such as one of two zeros that multiply, may have one further out.
+        noise = torch.randn(pairs, size, generator=stream).to(gradients)[which]
+        lengths = gradients.norm(dim=1, keepdim=True)
+        gradients = torch.where(
+            gradients == 0, noise * torch.where(lengths > 0, lengths, 1) / size**0.5, gradients
         )
         points = self.geometry.steepest(rows, gradients)
         return torch.stack([points, self.geometry.retract(rows, -points)], 1).view(len(dates), -1, size)[

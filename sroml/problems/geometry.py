@@ -7,7 +7,6 @@ the parameters.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -20,8 +19,6 @@ class Geometry:
     exponent: float
     radius: float
     scaling: Tensor | None = None  # a vector or a symmetric matrix
-
-    jitter: ClassVar[float] = 0.5  # how much of a fresh start is plain noise
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         if self.scaling is None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -49,8 +48,6 @@ class OutcomeGeometry(Geometry):
     """Coordinates scale each parameter by its effect, so that rescaling a network changes nothing."""
 
     reference: Objective = None  # type: ignore[assignment]
-
-    jitter: ClassVar[float] = 0.0  # noise would only add moves that cancel, and make one peak look like many
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         return points * self._scales[dates if len(self._scales) > 1 else 0]

@@ -66,7 +66,7 @@ def test_a_sampler_without_its_correction_fails(sampler, monkeypatch):
     monkeypatch.setattr(
         Crowd, "consider", lambda self, proposal, correction, *rest: consider(self, proposal, 0, *rest)
     )
-    monkeypatch.setitem(sr.Probe.explain.__kwdefaults__, "budget", 150_000)
+    monkeypatch.setitem(sr.Probe.explain.__wrapped__.__kwdefaults__, "budget", 150_000)
     assert not linear_posterior_is_right(sampler, 0)
 
 

@@ -237,3 +237,17 @@ def test_a_large_module_converges():
     solution = robust(model, 0.1).solve(draws=Z[:100])
     assert len(model.theta) > 99_000 and solution.converged
     assert isinstance(solution.decision.index, pd.RangeIndex)
+
+
+def test_an_adversary_that_starts_on_a_saddle():
+    class Product(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pair = torch.nn.Parameter(torch.zeros(2))
+
+        def forward(self, z, x):
+            return 0.01 * z + self.pair[0] * self.pair[1]
+
+    problem = sr.DecisionProblem(sr.MeanVariance(5), sr.Simplex())
+    solution = robust(sr.GenerativeModel(Product(), 3), 0.1, problem=problem).solve()
+    assert solution.sharpness == pytest.approx(0.1**2 / 2, rel=1e-3)
