@@ -1,6 +1,7 @@
 """The prior that a first-order vector autoregression learns from history."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from functools import cached_property
@@ -196,7 +197,8 @@ def _least_squares(before: np.ndarray, after: np.ndarray) -> _Dynamics | None:
     from statsmodels.regression.linear_model import OLS  # its VAR refuses one, or constant, variables
 
     design = np.column_stack([np.ones(len(before)), before])
-    fit = OLS(after, design).fit()
+    with warnings.catch_warnings(action="ignore"):  # duplicate columns leave the fitted values unique
+        fit = OLS(after, design).fit()
     solution = fit.params.reshape(design.shape[1], -1)
     transition, residuals = solution[1:].T, after - design @ solution
     if _radius(transition) >= 1 - 1 / len(before):

@@ -74,7 +74,7 @@ class Minimax(Algorithm):
     """
 
     adversary_step: float | None = None
-    starts: int = 6
+    starts: int = 8
 
     name: ClassVar[str] = "minimax"
     remembers: ClassVar[bool] = True

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sroml.core.errors import InputError
 from sroml.core.seeds import torch_stream
 from sroml.problems.geometry import TINY, Geometry
 from sroml.problems.objective import Evaluation, Objective, differentiate, in_chunks
@@ -92,7 +93,8 @@ class Adversary:
     ) -> Tensor:
         """The worst move found for one date's decision (1, d). It is at least as bad as the `known` one."""
         first = decision.new_zeros(1, dtype=torch.long)
-        starts = torch.cat([self.linearised(first, decision), self.fresh_starts(first, count, turn)[0]])
+        fresh = self.fresh_starts(first, count, turn)[0], self.restarts(first, decision, count, turn)[0]
+        starts = torch.cat([self.linearised(first, decision), *fresh])
         if known is not None:
             unmoved = self.geometry.points(first, known[None].to(decision))
             starts = torch.cat([starts, self.geometry.retract(first, unmoved)])
@@ -100,6 +102,19 @@ class Adversary:
         dates, tolerances = first.expand(count), decision.new_full((count,), tolerance)
         peaks = self.climb(Party(dates, decision.expand(count, -1), starts, tolerances, dates), steps=100)
         return self.geometry.moves(first, peaks.points[peaks.values.argmax(), None])
+
+    def restarts(self, dates: Tensor, decisions: Tensor, count: int, turn: int) -> Tensor:
+        """Starts for a later search, which must find the narrow peaks that plain `fresh_starts` miss."""
+        starts, rows = self.fresh_starts(dates, count, turn), dates.repeat_interleave(count)
+        if turn > 2 and turn % 2:
+            noise = torch.randn(starts.shape[1:], generator=torch_stream(self.seed, "noise", turn)).to(starts)
+            return self.geometry.steepest(rows, noise.repeat(len(dates), 1)).view_as(starts)
+        try:  # a unit that only wakes at the edge of the ball shows in the gradient beyond it
+            beyond = self.at(rows, decisions.repeat_interleave(count, 0), 2 * starts.flatten(0, 1)).gradients
+        except InputError:  # the generator need not be finite out there
+            return starts
+        aimed = self.geometry.steepest(rows, beyond).view_as(starts)
+        return torch.where(aimed.any(2, keepdim=True), aimed, starts)
 
     def fresh_starts(self, dates: Tensor, count: int, turn: int) -> Tensor:
         """Random points, (dates, count, movable), drawn alike for every date.

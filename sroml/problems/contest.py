@@ -71,19 +71,19 @@ class Contest:
         if published:
             self._run_published()
         self._open(rows)
-        # Searches in a row that found nothing worse. Each that did shows a rugged ball, which needs one more.
-        quiet, setbacks = np.zeros((2, len(rows)), dtype=int)
+        # Searches in a row that found nothing worse. Each sign of a rugged ball calls for more of them.
+        quiet, signs = np.zeros((2, len(rows)), dtype=int)
         for turn in range(1, ROUNDS + 1):
             self._descend([row for row in rows if not quiet[row]], move=not published)
             if self.adversary is None:
                 break
             self._search(rows, turn)
             quiet[rows] = [quiet[row] + 1 if self._is_closed(row) else 0 for row in rows]
-            setbacks[rows] += quiet[rows] == 0
+            signs[rows] += [2 * (not quiet[row] or self._has_lower_peak(row)) for row in rows]
             rows = [
                 row
                 for row in rows
-                if (quiet[row] < 2 + min(setbacks[row], 3) if quiet[row] else self._has_steps(row))
+                if (quiet[row] < 2 + min(signs[row], 6) if quiet[row] else self._has_steps(row))
             ]
             if published or not self.algorithm.remembers or not rows:
                 break
@@ -154,7 +154,11 @@ class Contest:
         centres, count = self._centres(rows), getattr(self.algorithm, "starts", 4)
         starts, chosen = self.points[rows], self.kept[rows]
         if turn > 0 or self.algorithm.remembers:
-            starts = torch.cat([starts, self.adversary.fresh_starts(self.dates[rows], count, turn)], 1)
+            if turn > 0 and self.algorithm.remembers:
+                fresh = self.adversary.restarts(self.dates[rows], centres, count, turn)
+            else:
+                fresh = self.adversary.fresh_starts(self.dates[rows], count, turn)
+            starts = torch.cat([starts, fresh], 1)
             chosen = torch.cat([chosen, chosen.new_ones(len(rows), count)], 1)
         if turn == 0:
             first = self.adversary.at(self.dates[rows], centres, starts[:, 0]).values
@@ -251,6 +255,10 @@ class Contest:
             bundle.propose(np.inf)  # measures the gap afresh
             return bool(bundle.gap <= allowed)
         return True
+
+    def _has_lower_peak(self, row: int) -> bool:
+        heights = self.bundles[row].held[:, 0]
+        return bool(heights[heights > -np.inf].min() < self.found[row] - 0.05 * self.sharpness[row])
 
     def _has_steps(self, row: int) -> bool:
         return self.bundles[row].steps <= (self.algorithm.steps or STEPS)
