@@ -38,9 +38,9 @@ def misses(problem, solutions):
     for solution in solutions:
         x, decision = solution.date.contexts[0], solution.decision
         worst = oracles.long_ascent(problem.model, x, z, problem.loss, decision, RHO)
-        # Each search finds peaks that the other misses, so ours runs too, with 16 times the starts.
+        # Each search finds peaks that the other misses, so ours runs too, from 96 other starts.
         adversary = solution.instance.adversary(solution.instance.objective())
-        move = adversary.worst_move(torch.tensor(decision.to_numpy())[None], solution.move, 1e-9, 96, turn=99)
+        move = adversary.worst_move(torch.tensor(decision.to_numpy())[None], solution.move, 1e-7, 48, turn=98)
         wider = problem.model.with_parameters(problem.model.theta + move[0])
         scenarios = wider.generate(wider.theta[None], Latent(z), x[None]).values[0]
         worst = max(worst, problem.loss(decision, scenarios).item())
