@@ -10,7 +10,7 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_number
 from sroml.problems.ascent import Adversary, Party, Peaks
 
-LINEAR = 0.03  # the relative change in the gradient up to which the linearisation counts as accurate
+LINEAR = 0.06  # the relative change in the gradient up to which the linearisation counts as accurate
 
 
 class Algorithm(Declaration):
