@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sroml.core.lanes import in_lanes
+
 _CACHED_VALUES = 120_000  # states go through in chunks whose first layer fits the processor's cache
 
 
@@ -35,11 +37,15 @@ class FrozenNetwork:
 
     def forward(self, states: np.ndarray) -> np.ndarray:
         forecasts = np.empty((len(states), self.first.shape[2]))
-        for rows, values in _first_layer(states, self.first):
-            for weight, floor in zip(self.weights, self.floors, strict=True):
-                values = weight @ np.maximum(values, floor, out=values)
-            forecasts[rows] = values[:, 0]
-        return forecasts + self.bias
+
+        def evaluate(lane: int, share: slice) -> None:
+            for rows, values in _first_layer(states[share], self.first):
+                for weight, floor in zip(self.weights, self.floors, strict=True):
+                    values = weight @ np.maximum(values, floor, out=values)
+                forecasts[share][rows] = values[:, 0] + self.bias
+
+        in_lanes(evaluate, *forecasts.shape)
+        return forecasts
 
     def backward(self, states: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """From gradients in the forecasts to gradients in the states.

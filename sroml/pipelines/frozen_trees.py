@@ -8,13 +8,13 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from torch import Tensor
 
 from sroml.core.errors import warn
+from sroml.core.lanes import in_lanes
 from sroml.core.seeds import torch_stream
 from sroml.pipelines.examples import interact
 from sroml.pipelines.predictors import predict_with
 from sroml.pipelines.tree_kernel import LEAF, tree_forward
 
 _CHECKED_STATES = 8
-_CHUNK = 4096  # Ctrl-C is heard between chunks
 
 
 def specialise(estimator: Any, ranks: Tensor) -> "FrozenTrees | None":
@@ -62,10 +62,13 @@ class FrozenTrees:
         return torch.from_numpy(self._evaluate(np.ascontiguousarray(values), *self.program))
 
     def _evaluate(self, states: np.ndarray, nodes: np.ndarray, numbers: np.ndarray, slots: int) -> np.ndarray:
-        out, scratch = np.empty((len(states), len(self.base))), np.empty((slots, len(self.base)))
-        for start in range(0, len(states), _CHUNK):
-            rows = slice(start, start + _CHUNK)
+        out = np.empty((len(states), len(self.base)))
+
+        def evaluate(lane: int, rows: slice) -> None:
+            scratch = np.empty((slots, len(self.base)))
             tree_forward(states[rows], self.ranks, nodes, numbers, self.base, scratch, out[rows])
+
+        in_lanes(evaluate, *out.shape)
         return out
 
     def _compile(self, trees: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, int]:

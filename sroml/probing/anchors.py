@@ -17,7 +17,7 @@ from sroml.reports.explanation_plots import heat_map
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BUDGET = 50_000  # for each month, so that a few hopeless ones cannot take most of the time
+_BUDGET = 200_000  # for each month, so that a few hopeless ones cannot take most of the time
 _FACTS = ["verdict", "probability", "probability_error", "driver", "passed", "evaluations"]
 
 
@@ -67,7 +67,7 @@ def explain_months(
     months: Iterable[Any] | None = None,
     pipelines: Mapping[str, Any] | Iterable[str] | None = None,
     *,
-    ess: int = 200,
+    ess: int = 400,
     seed: int = 0,
     budget: int = _BUDGET,
     n_jobs: int | None = None,

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -59,9 +60,10 @@ class Batch:
 
     def check_finite(self, values: Tensor, source: str) -> Tensor:
         """Refuse NaN and infinity in values (batch, ...), showing the state that gave them."""
-        if torch.isfinite(values.detach().sum()) or (finite := torch.isfinite(values)).all():
+        # In NumPy, since torch would wake threads that then spin while compiled code needs the cores.
+        if (finite := np.isfinite(values.detach().numpy())).all():
             return values
-        row = int((~finite).reshape(len(values), -1).any(1).nonzero()[0])
+        row = int((~finite).reshape(len(values), -1).any(1).argmax())
         names = range(self.states.shape[1]) if self.variables is None else self.variables
         state = ", ".join(f"{name}={x:.6g}" for name, x in zip(names, self.states[row].tolist(), strict=True))
         raise InputError(

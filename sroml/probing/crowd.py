@@ -1,5 +1,7 @@
 """Walkers on one target, and the Metropolis rule that every move goes through."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +36,23 @@ class Crowd:
             self.target, self.positions[rows], self.values[rows], self.betas if betas is None else betas
         )
 
+    @contextlib.contextmanager
+    def some(self, count: int, rng: np.random.Generator) -> Iterator["Crowd"]:
+        """`count` walkers picked at random from each population, to be moved and put back."""
+        rows = rng.permuted(np.arange(len(self)).reshape(POPULATIONS, -1), axis=1)[:, :count].ravel()
+        part = self.rows(rows)
+        part._gradient = self._gradient[rows]
+        yield part
+        self._put(rows, part._state)
+
+    @property
+    def _state(self) -> Proposal:
+        return Proposal(self.positions, self.values, self.log_density, self._gradient)
+
+    def _put(self, rows: np.ndarray, state: Iterable[np.ndarray]) -> None:
+        for mine, theirs in zip(self._state, state, strict=True):
+            mine[rows] = theirs
+
     def gradient(self) -> np.ndarray:
         """Of the log density. Moves that need none do not pay for it, so it is filled in when asked for."""
         stale = np.isnan(self._gradient[:, 0])
@@ -63,8 +82,5 @@ class Crowd:
         rows = np.arange(len(self)) if rows is None else rows
         odds = proposal.log_density - self.log_density[rows] + correction
         accepted = -rng.standard_exponential(len(rows)) < odds
-        for mine, theirs in zip(
-            (self.positions, self.values, self.log_density, self._gradient), proposal, strict=True
-        ):
-            mine[rows[accepted]] = theirs[accepted]
+        self._put(rows[accepted], (part[accepted] for part in proposal))
         return int(accepted.sum())

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from sroml.core.declaration import Declaration
+from sroml.probing.crowd import Crowd
 
 MOST_RHAT = 1.05
 LEAST_ESS = 100
+_CHANCE = 0.03  # of finding a drift where there is none, for each of two tests
 
 
 class Diagnostics(Declaration):
@@ -54,6 +56,21 @@ def judge(series: np.ndarray) -> tuple[float, float]:
         rhats = [array_stats.rhat(x, chain_axis=0, draw_axis=1, method="split") for x in (bulk, tails)]
     # A two-valued G can lie equally far from its median everywhere; it then has no tails to compare.
     return float(np.fmax(*rhats).max()), float(effective_size(bulk).min())
+
+
+def has_drifted(before: Crowd, after: Crowd) -> bool:
+    """Whether moves have shifted the walkers as a whole, which they cannot if those follow the target."""
+    from scipy.special import chdtrc
+
+    (old, old_squares), (new, new_squares) = ((x.positions, (x.positions**2).sum(1)) for x in (before, after))
+    energy = after.log_density - before.log_density + (new_squares - old_squares) / 2
+    outward = (new - old) @ (new + old).mean(0)
+    for changes in (new - old, np.column_stack([new_squares - old_squares, energy, outward])):
+        # The part of a column of ones that the changes explain is Hotelling's statistic.
+        fit, _, rank, _ = np.linalg.lstsq(changes, np.ones(len(changes)), rcond=1e-6)
+        if rank and chdtrc(rank, (changes @ fit).sum()) < _CHANCE:
+            return True
+    return False
 
 
 def effective_size(series: np.ndarray) -> np.ndarray:

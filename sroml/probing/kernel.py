@@ -9,19 +9,18 @@ from pyro.infer import MCMC
 from pyro.infer.mcmc.mcmc_kernel import MCMCKernel
 
 from sroml.probing.crowd import Crowd
-from sroml.probing.moves import LOCAL, Moves
+from sroml.probing.moves import LOCAL, Moves, Outcome
 
 _DRIVER = threading.RLock()  # Pyro's driver works on a global stack, which two threads would corrupt
 
 
 class CrowdKernel(MCMCKernel):
-    """Moves all walkers at once, so the driver sees one chain. A sample is `thin` moves after the last."""
+    """Moves all walkers at once, so the driver sees one chain. A sample is `thin` turns after the last."""
 
-    def __init__(self, crowd: Crowd, moves: Moves, turn: int, thin: int, rng: np.random.Generator) -> None:
-        self.crowd, self.moves, self.turn, self.thin, self.rng = crowd, moves, turn, thin, rng
+    def __init__(self, crowd: Crowd, moves: Moves, thin: int, rng: np.random.Generator) -> None:
+        self.crowd, self.moves, self.thin, self.rng = crowd, moves, thin, rng
         self.acceptances: list[float] = []
-        self.log_weights: list[np.ndarray] = []
-        self.tried = 0
+        self.outcomes: list[Outcome] = []
         self._initial = self._state()
 
     @property
@@ -36,16 +35,11 @@ class CrowdKernel(MCMCKernel):
         return {name: torch.from_numpy(getattr(self.crowd, name).copy()) for name in ("positions", "values")}
 
     def sample(self, params: Any) -> dict[str, torch.Tensor]:
-        cycle = self.moves.cycle
         for _ in range(self.thin):
-            move = cycle[self.turn % len(cycle)]
-            outcome = self.moves.make(move, self.crowd, self.rng)
-            if move == LOCAL:
-                self.acceptances.append(outcome.acceptance)
-            if outcome.log_weights is not None:
-                self.log_weights.append(outcome.log_weights)
-            self.tried += outcome.tried
-            self.turn += 1
+            for move, walkers in self.moves.turn(self.crowd, self.rng):
+                self.outcomes.append(self.moves.make(move, walkers, self.rng))
+                if move == LOCAL:
+                    self.acceptances.append(self.outcomes[-1].acceptance)
         return self._state()
 
     def run(self, samples: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,6 +19,7 @@ class Reference(NamedTuple):
     """What many draws say of the prior itself."""
 
     states: np.ndarray
+    centre: np.ndarray  # their mean position
     log_mass: float  # of the box, under the uncut normal law
     mass_error: float  # relative
 
@@ -93,6 +94,17 @@ class Law:
         values = self.mean[boxed] + positions @ self.root[boxed].T
         return ((values >= self.lower[boxed]) & (values <= self.upper[boxed])).all(1)
 
+    def pulled_in(self, positions: np.ndarray) -> np.ndarray:
+        """Each position, or the last plausible one on the way to it from the prior's mean."""
+        centre, boxed = self.reference.centre, self._boxed
+        ways, values = positions - centre, self.mean[boxed] + self.root[boxed] @ centre
+        rates, squares, leans = ways @ self.root[boxed].T, (ways**2).sum(1), ways @ centre
+        with np.errstate(divide="ignore", invalid="ignore"):
+            to_box = np.abs((np.where(rates > 0, self.upper[boxed], self.lower[boxed]) - values) / rates)
+            to_edge = (np.sqrt(leans**2 + squares * (self.reach - centre @ centre)) - leans) / squares
+        room = np.fmin(to_box.min(1, initial=np.inf), to_edge) * (1 - 1e-9)
+        return centre + np.minimum(room, 1)[:, None] * ways
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Independent positions, by rejection from proposals that are already in the box."""
         if not self._boxed.any():
@@ -134,11 +146,12 @@ class Law:
     @cached_property
     def reference(self) -> Reference:
         rng = numpy_stream(0, "reference")
-        states = self.states(self.draw(_REFERENCE_DRAWS, rng))
+        positions = self.draw(_REFERENCE_DRAWS, rng)
         log_weights = self._propose(_REFERENCE_DRAWS, rng)[1]
         weights = np.exp(log_weights - log_weights.max())
         error = weights.std() / weights.mean() / np.sqrt(len(weights))
-        return Reference(states, log_weights.max() + np.log(weights.mean()), error)
+        log_mass = log_weights.max() + np.log(weights.mean())
+        return Reference(self.states(positions), positions.mean(0), log_mass, error)
 
     @cached_property
     def reach(self) -> float:

@@ -51,7 +51,7 @@ def _verdict(explanation: Explanation) -> str:
     if explanation.survey.unreachable:
         return (
             f"Unreachable: no plausible state was found that shows it. The best value found is {best}, "
-            "and the states below are those that come closest."
+            "and the states below lean towards it."
         )
     if explanation.share is None:
         return ""

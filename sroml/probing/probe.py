@@ -27,6 +27,8 @@ from sroml.probing.tempering import Tempering
 _LEAST_BUDGET = 500
 _PARTICLES = 160  # in each population
 _SIDE_ESS = 400
+_LONG_CHAINS = 32  # in each population, where only long chains would show a walker that is stuck
+_MOST_SURPRISES = 4
 _SIDE_SHARE, _TEMPERING_SHARE, _TUNING_SHARE = 0.5, 0.75, 0.5  # of the evaluations left at the time
 
 
@@ -83,11 +85,9 @@ class Probe(Declaration):
             if target.is_event.all() if betas is not None else sampler.bare:
                 # A verdict, a probability and an automatic τ all need the automatic temperature.
                 with target.limited(_SIDE_SHARE):
-                    side = _warm_up(start, type(sampler)(), None, rng)
-                    side = side._replace(run=side.run.continued(target, _SIDE_ESS, seed))
+                    side = _sample(start, type(sampler)(), None, _SIDE_ESS, seed, rng)
                 betas = side.run.betas if betas is None else betas
-            main = _warm_up(start, sampler, betas, rng)
-            run = main.run.continued(target, ess, seed)
+            main = _sample(start, sampler, betas, ess, seed, rng)
         assert target.best is not None
         survey = Survey(
             terms=target.terms,
@@ -96,10 +96,10 @@ class Probe(Declaration):
             anchor_values=at_anchor,
             best=target.best,
             finished=main.finished and (side is None or side.finished or self.tau != "auto"),
-            unreachable=(side or main).unreachable,
+            unreachable=(side or main).unreachable and target.best.gap > 0,
             side_run=None if side is None else side.run,
         )
-        return _answer(self, run, survey, target, ess, seed)
+        return _answer(self, main.run, survey, target, ess, seed)
 
     @fresh_starts()
     def _extend(self, earlier: Explanation, ess: int, budget: int, progress: bool) -> Explanation:
@@ -128,7 +128,7 @@ class Probe(Declaration):
             return torch.cat(target.quantities(torch.tensor(anchor.to_numpy()[None]))).detach().numpy()
 
 
-class _Warm(NamedTuple):
+class _Sampled(NamedTuple):
     run: Run
     finished: bool
     unreachable: bool
@@ -156,31 +156,45 @@ def _choose(asked: Sampler | None, start: Crowd) -> Sampler:
     return asked
 
 
-def _warm_up(start: Crowd, sampler: Sampler, betas: np.ndarray | None, rng: np.random.Generator) -> _Warm:
-    """Walkers on the target, with their moves tuned. `betas` is None for an automatic temperature."""
-    target, dimension = start.target, start.positions.shape[1]
-    tempering = Tempering(start, Moves.first(sampler, dimension), rng)
-    finished = False
+def _sample(
+    start: Crowd, sampler: Sampler, betas: np.ndarray | None, ess: int, seed: int, rng: np.random.Generator
+) -> _Sampled:
+    """Warm up and run. `betas` is None for an automatic temperature."""
+    target, finished = start.target, False
+    tempering = Tempering(start, Moves.first(sampler, start.positions.shape[1]), rng)
     with contextlib.suppress(BudgetSpent), target.limited(_TEMPERING_SHARE):
         if betas is not None and not sampler.bare:
             tempering.to_temperature(betas)
         finished = betas is not None or tempering.automatic()
         if not sampler.bare:
             tempering.polish()
-    crowd, moves, walkers = tempering.crowd, tempering.moves, sampler.count(dimension)
-    size = len(crowd) // POPULATIONS
+    for retries in reversed(range(_MOST_SURPRISES + 1)):
+        spent = target.evaluations
+        may_retry = finished and retries > 0 and target.left > 10 * len(start) + spent
+        run = _settled(tempering, betas, rng).continued(target, ess, seed, until_surprised=may_retry)
+        if not (may_retry and run.surprised):
+            break
+        # The run so far becomes warm-up, since its states lack what it has just found.
+        with contextlib.suppress(BudgetSpent), target.limited(_TUNING_SHARE):
+            tempering.learn_from(run.crowd(target))
+    return _Sampled(run, finished, tempering.unreachable)
+
+
+def _settled(tempering: Tempering, betas: np.ndarray | None, rng: np.random.Generator) -> Run:
+    """As many walkers as the sampler asks for, with their moves tuned."""
+    crowd, moves, target = tempering.crowd, tempering.moves, tempering.target
+    sampler, size = moves.sampler, len(crowd) // POPULATIONS
+    walkers = sampler.count(target.law.dimension) or (size if tempering.balanced else _LONG_CHAINS)
     if sampler.bare and walkers > size:
         positions = target.law.draw(min(POPULATIONS * walkers, target.left // 8 * 8), rng)
-        crowd, size = (
-            Crowd(target, positions, target.evaluate(positions), crowd.betas),
-            len(positions) // POPULATIONS,
-        )
-    walkers = min(walkers, size) if sampler.walkers is None else walkers
+        crowd = Crowd(target, positions, target.evaluate(positions), crowd.betas)
+        size = len(positions) // POPULATIONS
+    walkers = sampler.walkers or min(walkers, size)
     crowd = crowd.rows(np.arange(POPULATIONS * walkers) * size // walkers, betas)
     with contextlib.suppress(BudgetSpent), target.limited(_TUNING_SHARE):
         for moves in moves.settling(crowd, rng):  # noqa: B007, B020 (the last that the budget allows)
             pass
-    return _Warm(Run.starting(crowd, moves), finished, tempering.unreachable)
+    return Run.starting(crowd, moves)
 
 
 def _answer(probe: Probe, run: Run, survey: Survey, target: Target, ess: int, seed: int) -> Explanation:

@@ -10,10 +10,11 @@ from sroml.probing.behaviours import Term
 from sroml.probing.crowd import POPULATIONS, Crowd
 from sroml.probing.diagnostics import MOST_RHAT, effective_size, judge
 from sroml.probing.law import Law
-from sroml.probing.moves import Moves
+from sroml.probing.moves import GLOBAL, Moves
 from sroml.probing.target import Found, Target
 
 _KEPT_PER_EFFECTIVE = 50  # a slower run is thinned, so that its size follows what was asked for
+_SURPRISE = 0.08  # the share of all global proposals' weight that one of them may have
 _LEANING = 8  # the bridge trusts the proposals this much more, since the chains helped to fit them
 
 
@@ -21,7 +22,7 @@ class Run(Declaration):
     """Everything needed to continue: positions (draw, walker, d) and their values (draw, walker, terms).
 
     `log_weights` belong to the global proposals that showed the event, out of `tried`; `acceptances` to the
-    local moves.
+    local moves. `heaviest` and `total` are the largest log weight of any global proposal, and that of all.
     """
 
     moves: Moves
@@ -31,6 +32,8 @@ class Run(Declaration):
     log_weights: np.ndarray
     acceptances: np.ndarray
     tried: int = 0
+    heaviest: float = -math.inf
+    total: float = -math.inf
     turns: int = 0
     thin: int = 1
     rhat: float = math.nan
@@ -43,41 +46,54 @@ class Run(Declaration):
     def passes(self, ess: float) -> bool:
         return bool(self.rhat <= MOST_RHAT and self.ess >= ess)
 
-    def continued(self, target: Target, ess: float, seed: int) -> "Run":
-        run = self
-        while not run.passes(ess):
-            walkers = run.positions.shape[1]
-            if len(run.positions) * walkers > _KEPT_PER_EFFECTIVE * ess and len(run.positions) >= 64:
+    @property
+    def surprised(self) -> bool:
+        """Whether a global proposal has come upon much mass that warm-up did not know of."""
+        return self.moves.main == GLOBAL and self.heaviest > self.total + math.log(_SURPRISE)
+
+    def crowd(self, target: Target) -> Crowd:
+        return Crowd(target, self.positions[-1], self.values[-1], self.betas)
+
+    def continued(self, target: Target, ess: float, seed: int, *, until_surprised: bool = False) -> "Run":
+        run, walkers = self, self.positions.shape[1]
+        while not run.passes(ess) and not (until_surprised and run.surprised):
+            if len(run.positions) * walkers > max(_KEPT_PER_EFFECTIVE * ess, 16 * walkers, 8192):
                 kept = slice((len(run.positions) - 1) % 2, None, 2)
                 run = run._with(positions=run.positions[kept], values=run.values[kept], thin=2 * run.thin)
-            # At worst every walker needs its gradient refreshed as well as a new state.
-            cost = walkers * run.thin * (1 + run.moves.sampler.needs_gradient)
-            draws = min(run._draws_needed(ess), target.left // cost)
+            draws = min(run._draws_needed(ess), target.left // (run.thin * run.moves.cost(walkers)))
             if draws < 1:
-                break
+                return run._judged(target)
             run = run._advanced(target, draws, seed)
-        return run if run.passes(ess) else run._judged(target)
+        return run
 
     def _draws_needed(self, ess: float) -> int:
         draws, walkers = self.positions.shape[:2]
-        if self.turns == 0:
-            return 200 if self.moves.sampler.bare else max(7, min(math.ceil(2 * ess / walkers), 200))
+        if self.moves.sampler.bare and self.turns == 0:
+            return 200
+        if self.turns == 0:  # at least until each walker has been renewed once, on average
+            gain = self.moves.gains[self.moves.main]
+            return min(math.ceil(max(1, ess / walkers) / (gain + 1e-3)), 200)
         shortfall = 1.08 * ess / self.ess - 1 if self.ess > 0 else 1.0
-        return max(2, math.ceil(draws * min(max(shortfall, 0.1 if self.rhat <= MOST_RHAT else 0.5), 2)))
+        return math.ceil(draws * min(max(shortfall, 0.1 if self.rhat <= MOST_RHAT else 0.5), 2))
 
     def _advanced(self, target: Target, draws: int, seed: int) -> "Run":
         from sroml.probing.kernel import CrowdKernel
 
-        crowd = Crowd(target, self.positions[-1], self.values[-1], self.betas)
-        kernel = CrowdKernel(crowd, self.moves, self.turns, self.thin, numpy_stream(seed, "run", self.turns))
+        kernel = CrowdKernel(
+            self.crowd(target), self.moves, self.thin, numpy_stream(seed, "run", target.evaluations)
+        )
         positions, values = kernel.run(draws)
+        _, weights, shown, tried = zip(*kernel.outcomes, strict=True)
+        log_weights = np.concatenate(weights)
         return self._with(
             positions=np.concatenate([self.positions, positions]),
             values=np.concatenate([self.values, values]),
-            log_weights=np.concatenate([self.log_weights, *kernel.log_weights]),
+            log_weights=np.concatenate([self.log_weights, log_weights[np.concatenate(shown)]]),
             acceptances=np.concatenate([self.acceptances, kernel.acceptances]),
-            tried=self.tried + kernel.tried,
-            turns=kernel.turn,
+            tried=self.tried + sum(tried),
+            heaviest=float(log_weights.max(initial=self.heaviest)),
+            total=float(np.logaddexp.reduce(log_weights, initial=self.total)),
+            turns=self.turns + draws * self.thin,
         )._judged(target)
 
     def _judged(self, target: Target) -> "Run":

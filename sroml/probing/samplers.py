@@ -15,7 +15,8 @@ class Sampler(Declaration):
 
     Args:
         bare: run as published: from prior draws, with no tempering and no global proposals.
-        walkers: chains in each of the four independent populations.
+        walkers: chains in each of the four independent populations. By default, one for each particle of
+            warm-up.
         warmup: steps that a bare run discards.
         step: a fixed step size. By default it is tuned in warm-up, towards the acceptance rate `aim`.
     """
@@ -38,9 +39,9 @@ class Sampler(Declaration):
         if self.step is not None:
             check_number(self.step, f"{kind}'s step", least=0, strict=True)
 
-    def count(self, dimension: int) -> int:
-        """Walkers in each population."""
-        return self.walkers or 32
+    def count(self, dimension: int) -> int | None:
+        """Walkers in each population, or None to keep all the particles of warm-up."""
+        return self.walkers or (32 if self.bare else None)
 
     def first_step(self, dimension: int) -> float:
         raise NotImplementedError
@@ -60,8 +61,8 @@ class MALA(Sampler):
     aim = 0.55
     needs_gradient = True
 
-    def count(self, dimension: int) -> int:
-        return self.walkers or (4 if self.bare else 32)
+    def count(self, dimension: int) -> int | None:
+        return self.walkers or (4 if self.bare else None)
 
     def first_step(self, dimension: int) -> float:
         return 1.3 * dimension ** (-1 / 6)
@@ -83,13 +84,13 @@ class Ensemble(Sampler):
     name = "ensemble"
     aim = 0.35
 
-    def count(self, dimension: int) -> int:
+    def count(self, dimension: int) -> int | None:
         least = 2 * dimension + 2 if self.bare else 2  # alone, the move never leaves the walkers' span
         if self.walkers is not None and (self.walkers < least or self.walkers % 2):
             raise InputError(
                 f"Ensemble's walkers must be even and at least {least} here, not {self.walkers}."
             )
-        return self.walkers or max(40 if self.bare else 32, least)
+        return self.walkers or (max(40, least) if self.bare else None)
 
     def first_step(self, dimension: int) -> float:
         return 3.3 / dimension**0.5

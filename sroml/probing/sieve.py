@@ -8,6 +8,8 @@ from sroml.probing.target import Target
 
 _LANDMARKS = 160
 _CAUTION = 1.5  # the imitation's errors are taken to be this many times their held-out size
+_WORTHWHILE = 1.6  # the least factor by which it must raise the effective draws of an evaluation
+_NEAR = 2.0  # nats. Further from its event than this, a crowd would be turned away as well.
 _UNSEEN = 0.25  # proposals let through whatever the imitation says, for each that it favours
 
 
@@ -37,10 +39,14 @@ class Sieve(Declaration):
         return np.log(self.floor + (1 - self.floor) * np.exp(-energy) + 1e-300)
 
 
-def fit_sieve(crowd: Crowd, rng: np.random.Generator) -> Sieve | None:
-    """Regress the events' quantities on the positions evaluated lately. None without enough of either."""
+def fit_sieve(crowd: Crowd, rng: np.random.Generator, *, on_trial: bool) -> Sieve | None:
+    """Regress the events' quantities on the positions evaluated lately. None without enough of either.
+
+    One that is `on_trial` must also pay on the positions held out.
+    """
     target = crowd.target
-    if not target.is_event.any():
+    pressure = target.is_event * crowd.betas
+    if not pressure.any() or np.median(target.penalties(crowd.values) @ pressure) > _NEAR:
         return None
     if sum(len(batch) for batch, _ in target.recent) < 8 * (_LANDMARKS + crowd.positions.shape[1]):
         return None
@@ -55,6 +61,14 @@ def fit_sieve(crowd: Crowd, rng: np.random.Generator) -> Sieve | None:
     coefficients = np.linalg.solve(gram + ridge, features[used].T @ values[used])
     errors = np.quantile(np.abs(features[held] @ coefficients - values[held]), 0.68, axis=0)
     # An error of σ blurs exp(−β·gap²) into the same shape at a higher temperature.
-    betas = target.is_event * crowd.betas / (1 + 2 * crowd.betas * (_CAUTION * errors) ** 2)
+    betas = pressure / (1 + 2 * pressure * (_CAUTION * errors) ** 2)
     sieve = sieve._with(coefficients=coefficients, betas=betas)
-    return sieve._with(floor=_UNSEEN * float(np.exp(sieve.log_chance(positions, target)).mean()) + 1e-3)
+    sieve = sieve._with(floor=_UNSEEN * float(np.exp(sieve.log_chance(positions, target)).mean()) + 1e-3)
+    # It saves evaluations, but each good proposal that it is wrong about then weighs more.
+    chances, energy = (
+        np.exp(sieve.log_chance(positions[held], target)),
+        target.penalties(values[held]) @ pressure,
+    )
+    squares = np.exp(-2 * (energy - energy.min()))
+    pays = squares.sum() > _WORTHWHILE * chances.mean() * (squares / chances).sum()
+    return sieve if pays or not on_trial else None

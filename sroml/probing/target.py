@@ -15,7 +15,7 @@ from sroml.probing.law import Law
 
 NEAR_TOLERANCE = 0.1
 """The default tolerance of `near`, in standard deviations of its quantity under the prior."""
-_RECENT_BATCHES = 6  # of global proposals, kept to fit a sieve to
+_RECENT = 4000  # global proposals that are kept to fit a sieve to
 
 
 class BudgetSpent(Exception):
@@ -39,7 +39,7 @@ class Target:
         self.evaluations = 0
         self.spreads: np.ndarray | None = None
         self.best: Found | None = None
-        self.recent: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_RECENT_BATCHES)
+        self.recent: deque[tuple[np.ndarray, np.ndarray]] = deque()
 
     @property
     def left(self) -> int:
@@ -53,6 +53,11 @@ class Target:
             yield
         finally:
             self.budget = whole
+
+    def remember(self, positions: np.ndarray, values: np.ndarray) -> None:
+        self.recent.append((positions, values))
+        while sum(len(batch) for batch, _ in self.recent) - len(self.recent[0][0]) > _RECENT:
+            self.recent.popleft()
 
     def evaluate(self, positions: np.ndarray) -> np.ndarray:
         with torch.no_grad():

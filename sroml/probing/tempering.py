@@ -1,13 +1,15 @@
 """Warm-up: start from the prior and lower the temperature in steps, with resampling."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from sroml.probing.crowd import POPULATIONS, Crowd
+from sroml.probing.diagnostics import has_drifted
 from sroml.probing.mixture import fit_mixture
 from sroml.probing.moves import GLOBAL, Moves
+from sroml.probing.search import Seen, far_and_wide, search
 
 SHOWN = 0.9
 """Automatic τ makes at least this share of states show an event."""
@@ -17,22 +19,26 @@ DIVERGENCE = 2.0
 _MISSED = 0.07  # aimed at, so that sampling error rarely takes the share below SHOWN
 _KEPT = 0.3  # the effective share of particles that a step in temperature leaves
 _RENEWAL, _MOST_MOVES = 0.5, 14
-_MOST_STAGES = 200
+_MOST_STAGES, _MOST_POLISHES, _POLISH_TURNS = 200, 8, 40
 _DRIFT = 0.25  # standard deviations by which moves may change the mean of G in a crowd that is in balance
 _COMMON, _NEGLIGIBLE = 0.04, 1e-3
 _STALLED, _PATIENCE = 0.02, 50  # a share of the gap or of the prior's spread; moves of the whole crowd
-_SEARCH = 8  # crowds' worth of draws, before an event is called unreachable
+_HARD, _LEAST_STAGES = 0.3, 3  # from this gain of the global move down, cooling is costly
+_CLEAR_GAP = 0.5  # in the prior's spreads. A search that ends closer than this is a close call.
 
 Enough = Callable[[np.ndarray], bool]
 """Whether these normalised particle weights have gone far enough."""
 
 
 class Tempering:
-    """A crowd on its way from the prior to the target. It is valid after each step, if the budget ends."""
+    """A crowd on its way from the prior to the target. It is valid after each step, if the budget ends.
+
+    It is `balanced` once global moves have renewed all parts of it, and found nothing to correct.
+    """
 
     def __init__(self, crowd: Crowd, moves: Moves, rng: np.random.Generator) -> None:
         self.crowd, self.moves, self.rng, self.target = crowd, moves, rng, crowd.target
-        self.unreachable, self._prior_values = False, crowd.values
+        self.unreachable, self.balanced, self._prior_values = False, False, crowd.values
 
     def to_temperature(self, betas: np.ndarray) -> None:
         """Go from the prior to a stated temperature."""
@@ -52,22 +58,26 @@ class Tempering:
         return self._show_events()
 
     def _show_events(self) -> bool:
-        target, easy = self.target, (self.crowd, self.moves)
-        for _ in range(_MOST_STAGES):
+        """Cool until the events show. Before that gets costly, search whether any plausible state does."""
+        target, closest = self.target, None
+        for stage in range(_MOST_STAGES):
             missed = target.misses(self.crowd.values) > 0
             if 1 - missed.any(1).mean() >= SHOWN + 0.01:
                 return True
-            beyond = np.median((self.crowd.positions**2).sum(1)) > target.law.reach
-            if not beyond and self.moves.gains[GLOBAL] > 0.3:
-                easy = self.crowd, self.moves
-            if not (missed.any(1).all() and (beyond or self._stalled())):
+            assert target.best is not None
+            unseen = target.best.gap > 0
+            outside = ((self.crowd.positions**2).sum(1) > target.law.reach).mean()
+            stuck = missed.any(1).all() and (self._stalled() or (unseen and outside > 0.5))
+            costly = outside > 0.02 or (stage >= _LEAST_STAGES and self.moves.gains[GLOBAL] < _HARD)
+            if stuck or (unseen and costly and closest is None):
+                closest = closest or (self.crowd, self.moves)
+                seen = search(self.crowd, self.rng)
+                self.unreachable = target.best.gap > (0 if stuck else _CLEAR_GAP)
+                if self.unreachable or (stuck and not self._restart(seen)):
+                    self.crowd, self.moves = closest  # colder crowds have mixed too badly to sample
+                    break
+            if not stuck:
                 self._cool_events(missed)
-            elif not self._search():
-                assert target.best is not None
-                self.unreachable = target.best.gap > 0
-                # The coldest crowd that still mixed well shows what comes closest.
-                self.crowd, self.moves = easy
-                break
         return False
 
     def _cool_events(self, missed: np.ndarray) -> None:
@@ -92,13 +102,9 @@ class Tempering:
         effort = self.target.evaluations / (_PATIENCE * len(self.crowd))
         return _STALLED * min(gap, max(1, effort**2))
 
-    def _search(self) -> bool:
-        """Look all over the plausible region for closer states, and start again from any that turn up.
-
-        Tempering only follows slopes. This finds what lies beyond a plateau or a local ceiling.
-        """
-        target, size = self.target, len(self.crowd)
-        positions, values, log_weights = self._far_and_wide(np.linspace(0, 1, _SEARCH))
+    def _restart(self, seen: Seen) -> bool:
+        """Go on from states beyond the plateau or the local ceiling where the crowd is stuck, if any."""
+        target, size, (positions, values, log_weights) = self.target, len(self.crowd), seen
         reached = target.gaps(self.crowd.values).min()
         closer = np.flatnonzero(
             target.gaps(values) < reached - max(self._resolution(reached), 1e-9 * reached)
@@ -116,25 +122,8 @@ class Tempering:
         leading = np.argsort(-log_weights)[: size // 4]
         rows = np.resize(closer[leading], size).reshape(-1, POPULATIONS).T.ravel()
         self.crowd = Crowd(target, positions[rows], values[rows], beta * direction)
-        self._rebalance()
+        self.polish()
         return True
-
-    def _far_and_wide(self, reaches: Iterable[float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Plausible positions, their values and the log prior mass that each stands for.
-
-        Each reach draws a crowd's worth: 0 as the prior does, 1 out to the edge of the plausible region.
-        """
-        law, found = self.target.law, []
-        for reach in reaches:
-            scale = 1 + reach * (np.sqrt(law.reach / (law.dimension + 1)) - 1)
-            positions, log_weights = law.draw_wide(len(self.crowd), self.rng, scale)
-            plausible = np.isfinite(log_weights) & ((positions**2).sum(1) <= law.reach)
-            if plausible.any():
-                found.append(
-                    (positions[plausible], self.target.evaluate(positions[plausible]), log_weights[plausible])
-                )
-        positions, values, log_weights = (np.concatenate(part) for part in zip(*found, strict=True))
-        return positions, values, log_weights - np.log(len(self.crowd) * len(found))
 
     def _find_lost_modes(self) -> None:
         """Tempering loses a mode that no slope leads to. Look for one, and let global moves fill it."""
@@ -144,25 +133,35 @@ class Tempering:
         seen = (target.penalties(self._prior_values) @ crowd.betas <= typical).mean()
         if seen > _COMMON:  # the prior's own draws have shown every mode that matters
             return
-        positions, values, log_weights = self._far_and_wide([0.6] if seen > _COMMON / 6 else [0.6, 0.9])
+        positions, values, log_weights = far_and_wide(
+            crowd, [0.6] if seen > _COMMON / 6 else [0.6, 0.9], self.rng
+        )
         wide_energy = target.penalties(values) @ crowd.betas
         lost = (wide_energy <= typical) & (mixture.defended.split_density(positions)[1][-1] > 0.5)
         log_mass = np.median(crowd.log_density - mixture.defended.log_density(crowd.positions))
         if np.logaddexp.reduce((log_weights - wide_energy)[lost]) < log_mass + np.log(_NEGLIGIBLE):
             return
-        # Only where they lie is learnt from these draws: they are spread far wider than the target.
-        found = fit_mixture(np.tile(positions[lost], (2, 1)), np.ones(2 * lost.sum()))
-        self.moves = self.moves._with(
-            mixture=mixture.joined(found._with(spreads=found.spreads.clip(max=1)), 0.5)
-        )
-        for _ in range(2):
-            self.moves.make(GLOBAL, crowd, self.rng)
-        self._rebalance()
+        self._take_in(positions[lost])
 
-    def _rebalance(self) -> None:
-        """Refit and move at the same temperature, so that new states come to their right share."""
-        for _ in range(4):
-            self._resample(np.zeros(len(self.crowd)), self.crowd.betas)
+    def learn_from(self, walkers: Crowd) -> None:
+        """Take in the places where these walkers show that the proposal has too little mass."""
+        log_weights = walkers.log_density - self.moves.log_proposal(walkers.positions, self.target)
+        if len(walkers) == len(self.crowd):
+            self.crowd = walkers
+        self._take_in(walkers.positions[log_weights >= log_weights.max() - 1])
+
+    def _take_in(self, positions: np.ndarray) -> None:
+        """Offer the crowd states around these, until they have their right share."""
+        self._offer(positions, 0.5)
+        for _ in range(2):
+            self.moves.make(GLOBAL, self.crowd, self.rng)
+        self.polish()
+
+    def _offer(self, positions: np.ndarray, share: float) -> None:
+        # Only where they lie is learnt from them: they may be spread far wider than the target.
+        found = fit_mixture(np.tile(positions, (2, 1)), np.ones(2 * len(positions)))
+        mixture = self.moves.mixture.joined(found._with(spreads=found.spreads.clip(max=1)), share)
+        self.moves = self.moves._with(mixture=mixture)
 
     def _diverge(self) -> None:
         """Cool the terms that are no events, until the crowd is DIVERGENCE from where it started."""
@@ -231,11 +230,24 @@ class Tempering:
         self.moves = self.moves._with(mixture=fit_mixture(self.crowd.positions, np.ones(len(self.crowd))))
 
     def polish(self) -> None:
-        """Fit the proposal to the moved crowd. With several components, balance them and fit again."""
-        self._refit()
-        if len(self.moves.mixture.weights) > 1:
-            self.moves = self.moves.stirred(self.crowd, self.rng, _RENEWAL, _MOST_MOVES)
+        """Refit the proposal and renew the crowd with it, until that changes nothing but by chance."""
+        self.balanced, lagging, quiet = False, None, 0
+        for _ in range(_MOST_POLISHES):
             self._refit()
+            if lagging is not None:
+                self._offer(lagging, 0.2)
+            before = self.crowd.rows(np.arange(len(self.crowd)))
+            turns = _POLISH_TURNS if self.moves.main == GLOBAL else _MOST_MOVES
+            self.moves = self.moves.stirred(self.crowd, self.rng, 1.0, turns)
+            renewed = self.moves.main == GLOBAL and self.moves.gains[GLOBAL] * _POLISH_TURNS > 0.5
+            lagging = self.moves.lagging(self.crowd) if renewed else None
+            quiet = quiet + 1 if lagging is None and not has_drifted(before, self.crowd) else 0
+            # Modes trade walkers slowly, so one quiet round says too little of their shares.
+            if quiet > (
+                renewed and self.moves.mixture.modes(before.positions, np.ones(len(before))).std() > 0
+            ):
+                self.balanced = renewed
+                return
 
 
 def _added_divergence(weights: np.ndarray, energy: np.ndarray, beta: float) -> float:

@@ -10,6 +10,7 @@ from scipy import integrate, stats
 import sroml as sr
 from sroml.probing.crowd import Crowd
 from sroml.probing.sieve import Sieve
+from sroml.probing.tempering import Tempering
 
 NORMAL = stats.norm
 STATE = sr.Policy(lambda states: states)
@@ -206,6 +207,45 @@ def test_what_lies_outside_the_plausible_region_is_unreachable(seed):
     explanation = sr.Probe(STATE.weight(0) >= 50, standard(2)).explain(seed=seed)
     assert explanation.verdict == "unreachable"
     assert explanation.best.iloc[0] == pytest.approx(stats.chi(2).isf(1e-12), abs=0.1)
+
+
+@both
+def test_a_ceiling_on_the_regions_edge_is_the_higher_of_two(sampler, seed):
+    # The prior's draws all lean towards the lower one.
+    hills = STATE.measure(lambda s: torch.maximum(diagonal(s), 4 * (-s[:, 0] - 5)))
+    prior = standard(9)
+    explanation = sr.Probe(hills >= 50, prior).explain(sampler=sampler, seed=seed)
+    assert explanation.verdict == "unreachable" and explanation.diagnostics.evaluations < 40_000
+    assert explanation.best.iloc[0] == pytest.approx(4 * (stats.chi(9).isf(1e-12) - 5), abs=0.05)
+
+
+def test_an_event_just_inside_the_ceiling_is_reached(seed):
+    peak = STATE.measure(lambda states: 2 - (states - 1).square().sum(1))
+    explanation = sr.Probe(peak >= 1.99, standard(5)).explain(seed=seed)
+    assert explanation.verdict == "reached" and has_probability(explanation, stats.ncx2(5, 5).cdf(0.01))
+
+
+@pytest.mark.parametrize("unlucky", [4, 8, 27, 31, 47])
+def test_a_mode_that_few_particles_reach_still_gets_its_share(unlucky):
+    depth = STATE.measure(lambda states: torch.maximum(states[:, 0] - 3, 8 * (-states[:, 0] - 3.1)))
+    explanation = sr.Probe(depth >= 0, standard(9)).explain(seed=unlucky)
+    shown = explanation.states[explanation.values.iloc[:, 0] >= 0]
+    assert agrees(explanation, shown[0] < 0, NORMAL.sf(3.1) / (NORMAL.sf(3) + NORMAL.sf(3.1)))
+
+
+@pytest.mark.parametrize("surprises", [4, 0])
+def test_a_run_that_comes_upon_unknown_mass_starts_again(monkeypatch, surprises, seed):
+    polish = Tempering.polish
+
+    def lose_a_mode(self):
+        monkeypatch.setattr(Tempering, "polish", polish)
+        self.crowd.positions[:, 0], self.balanced = abs(self.crowd.positions[:, 0]), True
+        self._refit()
+
+    monkeypatch.setattr(Tempering, "polish", lose_a_mode)
+    monkeypatch.setattr(sr.probing.probe, "_MOST_SURPRISES", surprises)
+    tails = sr.Probe(STATE.measure(lambda states: states[:, 0].abs()) >= 1, standard(3)).explain(seed=seed)
+    assert agrees(tails, tails.states[0] < 0, 0.5) == (surprises > 0)
 
 
 def test_both_of_two_behaviours(seed):

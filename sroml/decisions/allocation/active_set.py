@@ -28,7 +28,7 @@ OPTIMALITY = 1e-12  # the residual accepted, as a share of the gradient's terms
 LEAST_CURVATURE = 1e-11  # in the same units, over the size of a weight
 DRIFT = 0.03  # the change in the norm's weight t that calls for a new factorisation
 FAILED = -1
-COMPILED = ("algebra", "descent", "face", "point", "reference")
+COMPILED = ("algebra", "cholesky", "descent", "face", "point", "quads", "reference")
 
 Parts = tuple[Program, Point, Face]
 entry_point = compiled(COMPILED, nogil=True, no_cfunc_wrapper=True, _nrt=False, **OPTIONS)

@@ -76,20 +76,17 @@ def descend(
 def _room(program: Program, point: Point, face: Face, size: int) -> tuple[float, int]:
     """How far the step can go, and the weight or row that then stops it."""
     room, obstacle, noise = np.inf, -1, NOISE * largest(face.step, size)
-    for which in range(size + len(program.rows)):
-        if face.pinned[which]:
-            continue
-        if which < size:
-            i, rate = face.free[which], face.step[which]
-            gap = point.ceiling[i] - point.weights[i] if rate > 0 else point.weights[i] - point.floor[i]
-        else:
-            r = which - size
+    for a in range(size):
+        i, rate = np.uint64(face.free[a]), face.step[a]  # zero if the weight is pinned
+        up, down = point.ceiling[i] - point.weights[i], point.floor[i] - point.weights[i]
+        if (rate * room > up or rate * room < down) and abs(rate) > noise:
+            room, obstacle = max((up if rate > 0 else down) / rate, 0.0), a
+    for r in range(len(program.rows)):
+        if not face.pinned[size + r]:
             rate = dot(face.normals[r], face.step, 0, size)
-            gap = (
-                program.row_upper[r] - point.values[r] if rate > 0 else point.values[r] - program.row_lower[r]
-            )
-        if abs(rate) > noise and max(gap, 0.0) < room * abs(rate):
-            room, obstacle = max(gap, 0.0) / abs(rate), which
+            gap = (program.row_upper[r] if rate > 0 else program.row_lower[r]) - point.values[r]
+            if abs(rate) > noise and max(gap / rate, 0.0) < room:
+                room, obstacle = max(gap / rate, 0.0), size + r
     return room, obstacle
 
 

@@ -10,18 +10,16 @@ import numpy as np
 from sroml.decisions.allocation.algebra import (
     Array,
     add_scaled,
-    cholesky,
-    cholesky_solve,
     clear,
     combine,
     copy,
     dot,
-    in_fours,
     inlined,
     inner,
     largest,
     rescale,
 )
+from sroml.decisions.allocation.cholesky import cholesky, cholesky_solve, subtract_products
 from sroml.decisions.allocation.program import WELL_POSED, Program
 from sroml.decisions.allocation.state import Face, Point
 
@@ -45,7 +43,7 @@ def factorise(
             same &= free[size] == i
             free[size] = i
             size += 1
-    low_rank = rank > 0 and 2 * size > 3 * rank and not program.omega.size
+    low_rank = 0 < (2.5 if program.dense.size else 1.5) * rank < size and not program.omega.size
     for a in range(size if low_rank else 0):
         i = face.free[a]
         diagonal = max(program.diagonal[i] + t * program.omega_diagonal[i], floor)
@@ -57,20 +55,26 @@ def factorise(
         _fill_core(program, face, size)
     else:
         _fill_block(program, face, size, t)
-    cholesky(face.factor, rank if low_rank else size, 0.0 if low_rank else floor, face.in_order, face.scales)
+    cholesky(face.factor, rank if low_rank else size, 0.0 if low_rank else floor, face.scales)
     return size, low_rank, True
 
 
 @inlined
 def _fill_core(program: Program, face: Face, size: int) -> None:
-    loadings, free, scales, inverse = program.loadings, face.free, face.scales, face.inverse_diagonal
-    rank = loadings.shape[1]
+    """I + LᵀD⁻¹L, for the free weights' loadings L and the diagonal D. It borrows the face's block."""
+    rank = program.loadings.shape[1]
+    for a in range(size):
+        clear(face.block[a], rank + 8)
+        add_scaled(
+            face.block[a], math.sqrt(face.inverse_diagonal[a]), program.loadings[face.free[a]], 0, rank
+        )
+    for first in range(0, rank, 4):
+        for f in range(first, first + 4):
+            clear(face.factor[f], rank + 8)
+            face.factor[f, f] = -1
+        subtract_products(face.factor, first, rank, face.block, size)
     for f in range(rank):
-        for a in range(size):
-            scales[a] = loadings[np.uint64(free[a]), f] * inverse[a]
-        clear(face.factor[f], rank)
-        combine(face.factor[f], loadings, free, scales, size, in_fours(f, rank), rank)
-        face.factor[f, f] += 1
+        rescale(face.factor[f], -1.0, f, rank)
 
 
 @inlined
@@ -103,8 +107,7 @@ def solve(program: Program, face: Face, size: int, low_rank: bool, vector: Array
     if low_rank:
         for a in range(size):
             vector[a] *= face.inverse_diagonal[a]
-        clear(face.exposures, rank)
-        combine(face.exposures, program.loadings, face.free, vector, size, 0, rank)
+        combine(face.exposures, program.loadings, face.free, vector, size, rank)
     cholesky_solve(face.factor, rank if low_rank else size, face.exposures if low_rank else vector)
     for a in range(size if low_rank else 0):
         vector[a] -= face.inverse_diagonal[a] * dot(program.loadings[face.free[a]], face.exposures, 0, rank)
@@ -115,14 +118,12 @@ def multiply_step(program: Program, face: Face, size: int, low_rank: bool) -> No
     """Work out Q and Ω times the step."""
     rank, free, step = program.loadings.shape[1], face.free, face.step
     if low_rank:
-        clear(face.exposures, rank)
-        combine(face.exposures, program.loadings, free, step, size, 0, rank)
+        combine(face.exposures, program.loadings, free, step, size, rank)
         for a in range(size):
             shared = dot(program.loadings[free[a]], face.exposures, 0, rank)
             face.risk_step[a] = program.diagonal[free[a]] * step[a] + shared
     else:
-        clear(face.risk_step, size)
-        combine(face.risk_step, face.block, face.in_order, step, size, 0, size)
+        combine(face.risk_step, face.block, face.in_order, step, size, size)
     for a in range(size):
         total = 0.0 if program.omega.size else program.omega_diagonal[free[a]] * step[a]
         for b in range(size if program.omega.size else 0):

@@ -1,12 +1,14 @@
 """Drives the compiled solver: where each row starts, and what happens if one fails its check."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sroml.core.lanes import MOST_LANES, in_lanes
 from sroml.core.seeds import numpy_stream
 from sroml.core.warm_starts import warm_starts
 from sroml.decisions.allocation import active_set
@@ -35,28 +37,38 @@ class NativeSolver:
         return torch.from_numpy(self.weights(forecasts.detach().numpy()))
 
     def weights(self, forecasts: np.ndarray) -> np.ndarray:
-        batch, count = forecasts.shape
-        weights, work = np.empty((batch, count)), np.empty(batch, np.int64)
-        parts, memory = self.parts(batch), self._take_memory(batch)
-        for rows in _chunks(batch, count):
-            active_set.minimise(parts, memory, forecasts[rows], weights[rows], work[rows])
-        warm_starts()[self] = memory
+        weights, work = np.empty(forecasts.shape), np.empty(len(forecasts), np.int64)
+        memories = warm_starts().pop(self, {})  # taken out, so that no other caller can have them
+
+        def solve(lane: int, parts: active_set.Parts, rows: slice) -> None:
+            memories[lane] = self._memory_for(len(work[rows]), memories.get(lane))
+            active_set.minimise(parts, memories[lane], forecasts[rows], weights[rows], work[rows])
+
+        self.in_lanes(solve, len(forecasts))
+        warm_starts()[self] = memories
         self.factorisations += sum(counts := work.tolist())
         if active_set.FAILED in counts:
             for row in np.flatnonzero(work == active_set.FAILED):
                 weights[row] = self._rescue(forecasts[row])
         return weights
 
-    def parts(self, batch: int) -> active_set.Parts:
-        dense = batch >= DENSE_ROWS and len(self.cold_start) <= DENSE_ASSETS and self.warm
-        return self._dense_program if dense else self.program, *workspace(self.program)
+    def in_lanes(self, work: Callable[[int, active_set.Parts, slice], None], batch: int) -> None:
+        count = len(self.cold_start)
+        small = count <= DENSE_ASSETS  # each lane has square matrices of its own
+        program = self._dense_program if batch >= DENSE_ROWS and small and self.warm else self.program
+        in_lanes(
+            lambda lane, rows: work(lane, (program, *workspace(program)), rows),
+            batch,
+            count,
+            lanes=MOST_LANES if small else 1,
+            length=10**8 // count**2,
+        )
 
     @functools.cached_property
     def _dense_program(self) -> Program:
         return with_dense_risk(self.program)
 
-    def _take_memory(self, batch: int) -> Memory:
-        memory = warm_starts().pop(self, None)  # taken out, so that no other thread can have it
+    def _memory_for(self, batch: int, memory: Memory | None) -> Memory:
         if memory is not None and not (self.warm and len(memory.solutions) < min(2 * batch, MOST_KEPT)):
             return memory
         capacity = min(max(4 * batch, FEWEST_KEPT), MOST_KEPT) if self.warm else 0
@@ -80,16 +92,12 @@ class _Differentiable(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, None]:
         weights, incoming = ctx.saved_tensors[0].numpy(), gradients.contiguous().numpy()
-        parts, out = ctx.solver.parts(len(weights)), np.empty_like(weights)
-        for rows in _chunks(*weights.shape):
-            active_set.pull_back(parts, weights[rows], incoming[rows], out[rows])
+        out = np.empty_like(weights)
+        ctx.solver.in_lanes(
+            lambda _, parts, rows: active_set.pull_back(parts, weights[rows], incoming[rows], out[rows]),
+            len(out),
+        )
         return torch.from_numpy(out), None
-
-
-def _chunks(batch: int, count: int) -> list[slice]:
-    """Short runs of rows, since Ctrl-C is heard only between compiled calls."""
-    length = max(1, min(10**8 // count**2, 10_000))
-    return [slice(first, first + length) for first in range(0, batch, length)]
 
 
 def _blank_memory(start: np.ndarray, capacity: int) -> Memory:

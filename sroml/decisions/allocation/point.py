@@ -83,17 +83,15 @@ def refresh(program: Program, point: Point, exposures: Array) -> float:
             held += 1
     clear(point.risk, count)
     if program.dense.size and (rank == 0 or held < 2 * rank):
-        combine(point.risk, program.dense, point.held, point.amounts, held, 0, count)
+        combine(point.risk, program.dense, point.held, point.amounts, held, count)
     elif rank:
-        clear(exposures, rank)
-        combine(exposures, program.loadings, point.held, point.amounts, held, 0, rank)
+        combine(exposures, program.loadings, point.held, point.amounts, held, rank)
         for i in range(count):
             point.risk[i] = program.diagonal[i] * point.weights[i] + dot(
                 program.loadings[i], exposures, 0, rank
             )
     if program.omega.size:
-        clear(point.doubt, count)
-        combine(point.doubt, program.omega, point.held, point.amounts, held, 0, count)
+        combine(point.doubt, program.omega, point.held, point.amounts, held, count)
     else:
         diagonal = program.omega_diagonal
         for i in range(count):

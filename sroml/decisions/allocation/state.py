@@ -75,7 +75,7 @@ def workspace(program: Program) -> tuple[Point, Face]:
     return _workspace(width // 64 * 64 + 72, rows, threading.get_ident())
 
 
-@functools.lru_cache(8)
+@functools.lru_cache(32)
 def _workspace(width: int, rows: int, thread: int) -> tuple[Point, Face]:
     shapes = dict.fromkeys(("block", "factor"), (width, width))
     shapes |= dict.fromkeys(("normals", "basis", "images"), (rows + SPARE_LIMITS, width))
