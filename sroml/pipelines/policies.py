@@ -14,12 +14,11 @@ from sroml.core.errors import InputError, listing
 from sroml.core.labels import check_labels, check_unique
 from sroml.decisions.allocation import AllocationLayer
 from sroml.pipelines.examples import Inputs, interact
+from sroml.pipelines.firm_prior import FirmPrior
 from sroml.pipelines.predictors import Forecaster, Predictor
 from sroml.probing.batch import Batch, on_states
 from sroml.probing.policy import Policy
-from sroml.probing.priors import GaussianPrior
-
-_SHRINKAGE = 0.05  # keeps a firm's prior from lying flat when characteristics outnumber firms
+from sroml.probing.priors import Prior
 
 
 class PipelinePolicy(Policy):
@@ -105,20 +104,12 @@ class FirmPolicy(PipelinePolicy):
     macro_state: pd.Series
 
     @cached_property
-    def prior(self) -> GaussianPrior:
+    def prior(self) -> Prior:
         """What a firm of this month might look like, given this firm's ranks that do not move.
 
-        It is the normal law with the cross-section's mean and covariance, cut to the ranks' range [−1, 1].
-        Its anchor is the firm as it is.
+        It is a Gaussian copula fitted to the cross-section. Its anchor is the firm as it is.
         """
-        ranks, moves = self.ranks.to_numpy(), self.ranks.columns.isin(self.moving)
-        mean, covariance = ranks.mean(0), np.atleast_2d(np.cov(ranks.T, ddof=0))
-        covariance = (1 - _SHRINKAGE) * covariance + _SHRINKAGE * np.diag(np.diag(covariance))
-        slopes = covariance[moves][:, ~moves] @ np.linalg.pinv(covariance[~moves][:, ~moves], hermitian=True)
-        mean = mean[moves] + slopes @ (self.ranks.loc[self.firm].to_numpy() - mean)[~moves]
-        covariance = covariance[moves][:, moves] - slopes @ covariance[~moves][:, moves]
-        names = self.ranks.columns[moves]
-        return GaussianPrior(pd.Series(mean, names), covariance, -1, 1, anchor=self.state[names])
+        return FirmPrior(self.ranks, self.ranks.loc[self.firm], self.moving)
 
     def of_firm(
         self, firm: Hashable, characteristics: Sequence[Hashable] | None = None, *, macro: bool = False

@@ -8,10 +8,12 @@ import pandas as pd
 
 from sroml.core.errors import InputError
 from sroml.core.seeds import numpy_stream
+from sroml.probing.links import Links
 
 IMPLAUSIBLE = 1e-12
 """The prior's plausible region leaves out at most this much of its mass."""
 _DETERMINED = 1e-10  # a variable with less than this share of its variance left has no freedom of its own
+_END = 3.0  # where the first and the last rank lie, if they are given
 _REFERENCE_DRAWS = 16_384
 
 
@@ -25,7 +27,7 @@ class Reference(NamedTuple):
 
 
 class Law:
-    """A normal law over the variables (or over their logarithms, where `logged`), inside a box.
+    """A normal law over the variables (or over what their `links` make of them), inside a box.
 
     A position u (d,) stands for mean + root·u. The d free directions are scaled by the prior's own
     spread, so no sampler ever sees a state's units. `fixed` is NaN where a variable is free.
@@ -37,17 +39,17 @@ class Law:
         mean: np.ndarray,
         covariance: np.ndarray,
         bounds: np.ndarray,
-        logged: np.ndarray,
+        links: Links,
         fixed: np.ndarray,
     ) -> None:
         from scipy.special import ndtr
 
-        self.variables, self.logged, self.bounds, self._fixed = variables, logged, bounds, fixed
-        self.lower, self.upper = in_logs(bounds, logged)
+        self.variables, self.links, self._fixed = variables, links, fixed
+        self.lower, self.upper = links.normal(bounds)
         self.mean, self._left = mean.copy(), covariance.copy()
         self._floor = _DETERMINED * np.diag(covariance)
         for index in np.flatnonzero(~np.isnan(fixed)).tolist():
-            self._condition(index, in_logs(fixed, logged)[index])
+            self._condition(index, np.nan_to_num(links.normal(fixed), posinf=_END, neginf=-_END)[index])
         with np.errstate(divide="ignore", invalid="ignore"):
             low, high = (np.stack([self.lower, self.upper]) - self.mean) / np.sqrt(np.diag(self._left))
         # The tightest bounds go first, which evens the weights in `_propose`. Names settle ties, so that
@@ -81,13 +83,12 @@ class Law:
 
     def states(self, positions: np.ndarray) -> np.ndarray:
         """(batch, d) to (batch, k), in natural units."""
-        states = self.mean + positions @ self.root.T
-        states[:, self.logged] = np.exp(states[:, self.logged])
+        states = self.links.natural(self.mean + positions @ self.root.T)
         return np.where(np.isnan(self._fixed), states, self._fixed)
 
-    def pull_back(self, gradient: np.ndarray, states: np.ndarray) -> np.ndarray:
+    def pull_back(self, gradient: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """A gradient in the states as one in the positions."""
-        return np.where(self.logged, gradient * states, gradient) @ self.root
+        return gradient * self.links.slopes(self.mean + positions @ self.root.T) @ self.root
 
     def inside(self, positions: np.ndarray) -> np.ndarray:
         boxed = self._boxed
@@ -159,12 +160,6 @@ class Law:
         from scipy.special import chdtri
 
         return chdtri(self.dimension, IMPLAUSIBLE) - 2 * self.reference.log_mass
-
-
-def in_logs(values: np.ndarray, logged: np.ndarray) -> np.ndarray:
-    """Values (..., k) with the logged variables replaced by their logarithms (−∞ at or below zero)."""
-    with np.errstate(divide="ignore"):
-        return np.where(logged, np.log(np.maximum(values, 0)), values)
 
 
 def _cut_normal(low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

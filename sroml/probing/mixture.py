@@ -33,7 +33,8 @@ class Mixture(Declaration):
 
     @cached_property
     def roots(self) -> np.ndarray:
-        return self.axes * self.spreads[:, None, :]
+        """Symmetric ones, so that draws do not hang on which axes rounding has chosen among equals."""
+        return self.axes * self.spreads[:, None, :] @ self.axes.mT
 
     @cached_property
     def pooled_root(self) -> np.ndarray:
@@ -201,5 +202,6 @@ def _halved(mixture: Mixture, points: np.ndarray, weights: np.ndarray) -> np.nda
         squares = views * views
         # Kurtosis less squared skewness is least, 1, for a law with just two values.
         side = views[:, np.argmin(masses @ (squares * squares) - (masses @ (squares * views)) ** 2)] > 0
+        side ^= side[masses.argmax()]  # in an order that does not hang on an axis' sign
         halves += [shares * side, shares * ~side]
     return np.array(halves)

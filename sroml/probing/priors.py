@@ -16,6 +16,7 @@ from sroml.core.errors import InputError, check_count, check_kind, check_number,
 from sroml.core.labels import as_array, as_matrix, as_table, as_vector, check_labels, check_unique
 from sroml.core.seeds import numpy_stream
 from sroml.probing.law import Law
+from sroml.probing.links import Links
 
 MOST_VARIABLES = 500
 MOST_NUMBERS = 250_000_000  # in one table of states: 2 GB
@@ -24,8 +25,8 @@ MOST_NUMBERS = 250_000_000  # in one table of states: 2 GB
 class Outline(NamedTuple):
     """All that a kind of prior has to state.
 
-    `table` has a row for each variable, and the columns `mean` (of the logarithm, where `logged`), `lower`,
-    `upper`, `logged`, `anchor` (NaN if there is none) and `scale` (the unit of an explanation's shift).
+    `table` has a row for each variable, and the columns `link` (see `Links`), `mean` (under that link),
+    `lower`, `upper`, `anchor` (NaN if there is none) and `scale` (the unit of an explanation's shift).
     """
 
     table: pd.DataFrame
@@ -63,7 +64,7 @@ class Prior(Declaration):
         for name, value in (self.fixed or {}).items():
             table.loc[name, "fixed"] = value
         for name, row in table.dropna(subset="fixed").iterrows():
-            if not row.lower <= row.fixed <= row.upper or (row.logged and row.fixed <= 0):
+            if not row.lower <= row.fixed <= row.upper or (row.link == "log" and row.fixed <= 0):
                 raise InputError(
                     f"{name!r} is given as {row.fixed:g}, outside the prior's bounds "
                     f"({row.lower:g}, {row.upper:g}). Check its units, or widen the bounds."
@@ -73,8 +74,8 @@ class Prior(Declaration):
     @cached_property
     def _law(self) -> Law:
         table, covariance, _ = self._outline
-        mean, logged, fixed = (table[column].to_numpy() for column in ("mean", "logged", "fixed"))
-        law = Law(table.index, mean, covariance, table[["lower", "upper"]].to_numpy().T, logged, fixed)
+        mean, fixed, *bounds = table[["mean", "fixed", "lower", "upper"]].to_numpy().T
+        law = Law(table.index, mean, covariance, np.array(bounds), Links.named(table.link), fixed)
         stranded = ~law.free & np.isnan(fixed) & ((law.mean < law.lower) | (law.mean > law.upper))
         if stranded.any():
             raise InputError(
@@ -86,7 +87,7 @@ class Prior(Declaration):
     def _anchor(self) -> pd.Series:
         """The anchor state. Where there is none, the centre of the normal law stands in."""
         table = self._outline.table
-        centre = table["mean"].mask(table.logged, np.exp(table["mean"].where(table.logged)))
+        centre = pd.Series(Links.named(table.link).natural(table["mean"].to_numpy()), table.index)
         return table.anchor.fillna(centre).rename("anchor")
 
     @property
@@ -107,6 +108,13 @@ class Prior(Declaration):
             earlier = merged.get(name, (low, high))
             merged[name] = max(low, earlier[0]), min(high, earlier[1])
         return self._narrowed(ranges=merged)
+
+    @property
+    def _conditions(self) -> str:
+        """What `given` and `within` have added, for a repr."""
+        given = [f", given {name}={value:g}" for name, value in (self.fixed or {}).items()]
+        within = [f", {name} within ({low:g}, {high:g})" for name, (low, high) in (self.ranges or {}).items()]
+        return "".join(given + within)
 
     def _narrowed(self, **changes: Any) -> Self:
         prior = self._with(**changes)
@@ -165,7 +173,7 @@ class GaussianPrior(Prior):
     def _describe(self) -> Outline:
         names, covariance = self.mean.index, self.covariance.to_numpy()
         table = pd.DataFrame(
-            {"mean": self.mean, "logged": False, "scale": np.sqrt(np.abs(np.diag(covariance)))}
+            {"mean": self.mean, "link": "none", "scale": np.sqrt(np.abs(np.diag(covariance)))}
         )
         for column, default in (("lower", -np.inf), ("upper", np.inf)):
             given = default if getattr(self, column) is None else getattr(self, column)

@@ -74,7 +74,7 @@ class Target:
             energy = torch.stack([beta * term._penalty(value) for beta, term, value in parts]).sum()
             slope = torch.autograd.grad(energy, leaf)[0].numpy()
         # Any function of the position is a valid drift, so a kink with no slope may as well have none.
-        slope = self.law.pull_back(np.where(np.isfinite(slope), slope, 0), states)
+        slope = self.law.pull_back(np.where(np.isfinite(slope), slope, 0), positions)
         return self._noted(positions, values), -positions - slope
 
     def quantities(self, states: torch.Tensor) -> list[torch.Tensor]:

@@ -13,7 +13,7 @@ import pandas as pd
 from sroml.core.errors import InputError, check_count, check_number, listing
 from sroml.core.labels import as_history, as_table, as_vector, check_labels, row_name
 from sroml.core.months import as_month, as_months
-from sroml.probing.law import in_logs
+from sroml.probing.links import Links
 from sroml.probing.priors import MOST_VARIABLES, Outline, Prior, as_range
 
 
@@ -123,16 +123,17 @@ class VARPrior(Prior):
             ahead = f", {self.horizon} month{'s' * (self.horizon != 1)} ahead of {at}"
             text += ahead if self.horizon else f", anchored at {at} with weight {self.weight:g}"
         text += f", with {listing(self.log)} in logs" if self.log else ""
-        text += "".join(f", given {name}={value:g}" for name, value in (self.fixed or {}).items())
-        return text + "".join(
-            f", {name} within ({a:g}, {b:g})" for name, (a, b) in (self.ranges or {}).items()
-        )
+        return text + self._conditions
 
     @property
     def _fitted(self) -> pd.DataFrame:
         if self.history is None:
             raise InputError("This VARPrior is not fitted. Use the result of VARPrior().fit(table).")
         return self.history
+
+    @property
+    def _links(self) -> list[str]:
+        return ["log" if name in self.log else "none" for name in self._fitted.columns]
 
     def _state(self, at: Any) -> pd.Series:
         history = self._fitted
@@ -151,7 +152,7 @@ class VARPrior(Prior):
     @cached_property
     def _standard(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The standardised history, with the level and the unit (zero for a constant) that undo that."""
-        values = in_logs(self._fitted.to_numpy(), self._fitted.columns.isin(self.log))
+        values = Links.named(self._links).normal(self._fitted.to_numpy())
         varies = np.ptp(values, axis=0) > 0
         level, unit = np.where(varies, values.mean(0), values[0]), varies * values.std(0)
         return (values - level) / np.where(varies, unit, 1), level, unit
@@ -164,10 +165,9 @@ class VARPrior(Prior):
 
     def _describe(self) -> Outline:
         history, (_, level, unit) = self._fitted, self._standard
-        logged = history.columns.isin(self.log)
-        anchor = level if self.anchor is None else in_logs(self.anchor.to_numpy(), logged)
+        anchor = level if self.anchor is None else Links.named(self._links).normal(self.anchor.to_numpy())
         mean, covariance = self._moments((anchor - level) / np.where(unit > 0, unit, 1))
-        table = pd.DataFrame({"mean": level + unit * mean, "logged": logged}, history.columns)
+        table = pd.DataFrame({"mean": level + unit * mean, "link": self._links}, history.columns)
         table["scale"], table["anchor"] = (
             history.std() * (unit > 0),
             np.nan if self.anchor is None else self.anchor,

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import stats
 
 import sroml as sr
 
@@ -73,6 +74,26 @@ def test_a_firm_is_held_once_it_has_the_rewarded_characteristic(macro, fitted, m
     assert explanation.states[policy.ranks.columns].abs().max(axis=None) <= 1
     share = (firm.weight(name)(prior.sample(4000, seed=1)) >= 0.05).mean()
     assert explanation.probability == pytest.approx(share, abs=4 * explanation.probability_error + 0.02)
+
+
+def test_a_firms_prior_is_uniform_in_each_rank_and_mala_can_use_it(pipeline, market):
+    firm = pipeline.at(market.panel, MONTH).of_firm("F03")
+    assert stats.kstest(firm.prior.sample(4000).c0, stats.uniform(-1, 2).cdf).statistic < 0.04
+    tilted = sr.Probe(lambda states: -3 * states[:, 0], firm.prior, tau=1).explain(sampler=sr.MALA())
+    assert tilted.states.c0.mean() == pytest.approx(1 / np.tanh(3) - 1 / 3, abs=0.05)
+    narrow = firm.prior.given(c0=1).within(c1=(0, None)).sample(100)
+    assert (narrow.c0 == 1).all() and narrow.c1.between(0, 1).all()
+
+
+def test_a_firm_with_as_many_characteristics_as_the_papers_is_explained(problem):
+    panel = sr.datasets.simulate_market(firms=200, months=80, characteristics=140).panel
+    policy = sr.Pipeline(sr.MLP(epochs=1), problem).fit(panel).at(panel, panel.months[-1])
+    firm = policy.of_firm(policy(policy.state).idxmax())
+    held = firm.weight(firm.firm)
+    level = held(firm.prior.sample(4000)).quantile(0.95)
+    assert level > 0 and sr.Probe(held >= level, firm.prior).explain().probability == pytest.approx(
+        0.05, abs=0.015
+    )
 
 
 def test_a_firms_prior_follows_the_ranks_that_stay_fixed(market, problem, panel_of):
