@@ -1,6 +1,5 @@
 """One job of a sweep: running it the same way in any worker, and keeping its result on disk."""
 
-import contextlib
 import contextvars
 import functools
 import hashlib
@@ -9,15 +8,14 @@ import pickle
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import torch
 
 from sroml.core.errors import SromlWarning
 from sroml.core.files import write_atomically
 from sroml.core.fingerprint import INSTALLED
+from sroml.core.threads import one_thread
 from sroml.core.warm_starts import fresh_starts
 
 SYSTEM = (*INSTALLED, "/proc/", "/sys/", "/dev/")
@@ -54,26 +52,6 @@ def run_job(function: Callable[..., Any], inputs: dict[str, Any], watch_files: b
     warned = dict.fromkeys((str(warning.message), warning.category) for warning in caught)
     files = tuple((path, digest) for path, digest in opened.items() if digest is not None)
     return Finished(pickled, warned=tuple(warned), files=files)
-
-
-@contextlib.contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums are rounded differently on different numbers of threads, so every job gets one."""
-    threads = torch.get_num_threads()
-    try:
-        with _thread_pools(len(sys.modules)).limit(limits=1):
-            torch.set_num_threads(1)
-            yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-@functools.lru_cache(1)
-def _thread_pools(modules: int) -> Any:
-    """Searching for the pools is slow, and only an import can add one."""
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 @functools.cache

@@ -72,10 +72,10 @@ def as_vector(values: Any, name: str, labels: pd.Index, *, missing: float | None
         values = pd.Series(values, dtype=object)
     if isinstance(values, pd.Series):
         check_unique(values.index, f"the labels of {name}")
-        check_labels(values.index, labels, name, partial=missing is not None)
-        vector = as_array(values.astype(object).reindex(labels, fill_value=missing), name)
-    else:
-        vector = as_array(values, name)
+        if not values.index.equals(labels):
+            check_labels(values.index, labels, name, partial=missing is not None)
+            values = values.astype(object).reindex(labels, fill_value=missing)
+    vector = as_array(values, name)
     if vector.ndim == 0:
         vector = np.full(len(labels), vector)
     if vector.shape != (len(labels),):
@@ -126,6 +126,11 @@ def check_amounts(values: Any, name: str) -> None:
     bad = amounts[~(np.isfinite(amounts) & (amounts >= 0))]
     if bad.size:
         raise InputError(f"{name} must be finite and at least 0, not {bad[0]:g}.")
+
+
+def label_order(labels: pd.Index) -> np.ndarray:
+    """Positions by sorted label. Noise that is dealt out in this order does not depend on the columns'."""
+    return np.argsort([str(label) for label in labels], kind="stable")
 
 
 def is_dated(index: pd.Index) -> bool:

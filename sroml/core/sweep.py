@@ -17,8 +17,9 @@ import pandas as pd
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, SromlWarning, check_count, listing, warn
 from sroml.core.fingerprint import fingerprint
-from sroml.core.jobs import Finished, JobCache, one_thread, run_job
+from sroml.core.jobs import Finished, JobCache, run_job
 from sroml.core.progress import progress_bar
+from sroml.core.threads import one_thread
 
 MOST_JOBS = 1_000_000
 

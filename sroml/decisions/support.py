@@ -28,10 +28,12 @@ def _is_plain(region: Region) -> bool:
 
 def least_turnover(region: Region, holdings: np.ndarray) -> float:
     """The least Σ|Δw| that leads from the holdings into the region, leaving aside its cardinality."""
-    size = len(holdings)
-    program = Program(region, np.full(size, region.scale), np.ones(size), holdings)
-    step = program.step(holdings, np.eye(size) * 0.01 / region.scale, np.zeros((1, size)), np.zeros(1))
-    return 0.0 if step is None else program.costs(step.point)
+    plain = Program.without_costs(region)
+    start = plain.nearest(holdings)
+    if start is None or np.array_equal(start, holdings):
+        return 0.0
+    trading = replace(plain, rates=np.ones(len(holdings)), holdings=holdings)
+    return trading.costs(trading.cheapest(start))
 
 
 def on_support(region: Region, signs: np.ndarray) -> Region:

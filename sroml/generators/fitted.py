@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, check_count, listing, warn
-from sroml.core.labels import as_history, check_labels, has_return_size
+from sroml.core.labels import as_history, check_labels, has_return_size, label_order
 from sroml.decisions.outcomes import AffineOutcomes, Latent, Outcomes
 from sroml.generators.covariates import Covariates, as_covariates, rows_at
 from sroml.generators.history import as_ordered, following_labels, last_rows
@@ -205,8 +205,7 @@ class FittedModel(GenerativeModel):
 
     @cached_property
     def _label_order(self) -> np.ndarray:
-        """Positions by sorted label. Noise is dealt out in this order, so columns can be shuffled."""
-        return np.argsort([str(label) for label in self.outcomes], kind="stable")
+        return label_order(self.outcomes)
 
     def _standardised(self, outcomes: np.ndarray) -> np.ndarray:
         centre, spread = self._scaling

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sroml.core.lanes import in_lanes
+from sroml.core.threads import in_lanes
 
 _CACHED_VALUES = 120_000  # states go through in chunks whose first layer fits the processor's cache
 

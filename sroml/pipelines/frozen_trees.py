@@ -8,8 +8,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from torch import Tensor
 
 from sroml.core.errors import warn
-from sroml.core.lanes import in_lanes
 from sroml.core.seeds import torch_stream
+from sroml.core.threads import in_lanes
 from sroml.pipelines.examples import interact
 from sroml.pipelines.predictors import predict_with
 from sroml.pipelines.tree_kernel import LEAF, tree_forward

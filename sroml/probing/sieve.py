@@ -3,6 +3,7 @@
 import numpy as np
 
 from sroml.core.declaration import Declaration
+from sroml.core.threads import quiet_blas
 from sroml.probing.crowd import Crowd
 from sroml.probing.target import Target
 
@@ -34,11 +35,13 @@ class Sieve(Declaration):
         kernels = np.sqrt(1 + squares + (marks**2).sum(1) - 2 * points @ marks.T)
         return np.hstack([np.ones_like(squares), squares, points, kernels])
 
+    @quiet_blas
     def log_chance(self, positions: np.ndarray, target: Target) -> np.ndarray:
         energy = target.penalties(self._features(positions) @ self.coefficients) @ self.betas
         return np.log(self.floor + (1 - self.floor) * np.exp(-energy) + 1e-300)
 
 
+@quiet_blas
 def fit_sieve(crowd: Crowd, rng: np.random.Generator, *, on_trial: bool) -> Sieve | None:
     """Regress the events' quantities on the positions evaluated lately. None without enough of either.
 

@@ -99,10 +99,7 @@ def thresholds(adversary: Adversary, dates: Tensor, decisions: Tensor, scales: T
     The radii tried are set by how much the loss varies among decisions, and not by rho.
     """
     gradients = adversary.at_centre(dates, decisions).gradients
-    probe = (
-        replace(adversary.geometry, radius=1e-3) if adversary.geometry.radius != 1e-3 else adversary.geometry
-    )
-    ray = probe.steepest(dates, gradients) / 1e-3
+    ray = replace(adversary.geometry, radius=1e-3).steepest(dates, gradients) / 1e-3
     rate = (gradients * ray).sum(1)
     ladder = 8.0 ** torch.arange(-4, 2, dtype=rate.dtype, device=rate.device)
     found, going = torch.full_like(rate, torch.inf).masked_fill(rate <= 0, 0), (rate > 0).nonzero()[:, 0]

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError
+from sroml.core.labels import label_order
 from sroml.core.seeds import torch_stream
-from sroml.problems.geometry import TINY, Geometry
+from sroml.problems.geometry import TINY, Geometry, row_dots
 from sroml.problems.objective import Evaluation, Objective, differentiate, in_chunks
 
 SAME_PEAK = 0.1  # the squared distance between two points, as a share of their own, within which they are one
@@ -59,7 +60,7 @@ class Adversary:
         found = Peaks(points.clone(), values.clone(), slopes)
         rows = torch.arange(len(dates), device=dates.device)
         uphill = geometry.uphill(dates, points, gradients)
-        lengths, promise = torch.ones_like(values), _dot(gradients, uphill)
+        lengths, promise = torch.ones_like(values), row_dots(gradients, uphill)
         for step in range(steps):
             going = (promise * lengths.clamp_max(1).sqrt() > tolerances[rows]) & (lengths > 1e-4)
             if step and len(dates) > teams[-1] + 1:
@@ -74,13 +75,13 @@ class Adversary:
             values, slopes, gradients = self.at(dates[rows], decisions[rows], trial)
             onward, moved = geometry.uphill(dates[rows], trial, gradients), trial - points
             better = values > found.values[rows]
-            spectral = _dot(moved, moved) / _dot(moved, uphill - onward).clamp_min(TINY)
+            spectral = row_dots(moved, moved) / row_dots(moved, uphill - onward).clamp_min(TINY)
             lengths = torch.where(
                 better,
                 spectral.minimum(3 * lengths).clamp(1e-3, 10),
                 spectral.clamp(0.1 * lengths, 0.5 * lengths),
             )
-            promise = torch.where(better, _dot(gradients, onward), promise)
+            promise = torch.where(better, row_dots(gradients, onward), promise)
             if not better.all():
                 trial[~better], onward[~better] = points[~better], uphill[~better]
             points, uphill = trial, onward
@@ -93,7 +94,7 @@ class Adversary:
     ) -> Tensor:
         """The worst move found for one date's decision (1, d). It is at least as bad as the `known` one."""
         first = decision.new_zeros(1, dtype=torch.long)
-        fresh = self.fresh_starts(first, count, turn)[0], self.restarts(first, decision, count, turn)[0]
+        fresh = self.random_starts(first, count, turn)[0], self.restarts(first, decision, count, turn)[0]
         starts = torch.cat([self.linearised(first, decision), *fresh])
         if known is not None:
             unmoved = self.geometry.points(first, known[None].to(decision))
@@ -104,8 +105,8 @@ class Adversary:
         return self.geometry.moves(first, peaks.points[peaks.values.argmax(), None])
 
     def restarts(self, dates: Tensor, decisions: Tensor, count: int, turn: int) -> Tensor:
-        """Starts for a later search, which must find the narrow peaks that plain `fresh_starts` miss."""
-        starts, rows = self.fresh_starts(dates, count, turn), dates.repeat_interleave(count)
+        """Starts for a later search, which must find the narrow peaks that plain `random_starts` miss."""
+        starts, rows = self.random_starts(dates, count, turn), dates.repeat_interleave(count)
         if turn > 2 and turn % 2:
             noise = torch.randn(starts.shape[1:], generator=torch_stream(self.seed, "noise", turn)).to(starts)
             return self.geometry.steepest(rows, noise.repeat(len(dates), 1)).view_as(starts)
@@ -116,7 +117,7 @@ class Adversary:
         aimed = self.geometry.steepest(rows, beyond).view_as(starts)
         return torch.where(aimed.any(2, keepdim=True), aimed, starts)
 
-    def fresh_starts(self, dates: Tensor, count: int, turn: int) -> Tensor:
+    def random_starts(self, dates: Tensor, count: int, turn: int) -> Tensor:
         """Random points, (dates, count, movable), drawn alike for every date.
 
         Most directions in a large model change nothing, so these follow the gradients of random features
@@ -129,7 +130,7 @@ class Adversary:
             objective.theta
         )
         if (labels := objective.model.labels) is not None:  # dealt out by name, so that order does not matter
-            ranks = labels.astype(str).argsort().argsort()
+            ranks = label_order(labels).argsort()
             tilts, blends = tilts[:, ranks], blends[:, ranks]
         rows, which = (
             dates.repeat_interleave(pairs),
@@ -171,8 +172,4 @@ def _is_following(found: Peaks, teams: Tensor, rows: Tensor, points: Tensor) -> 
         teams[rows]
     ]
     apart = found.points[leaders].sub_(points)
-    return (leaders != rows) & (_dot(apart, apart) <= SAME_PEAK * _dot(points, points))
-
-
-def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return torch.linalg.vecdot(left, right)
+    return (leaders != rows) & (row_dots(apart, apart) <= SAME_PEAK * row_dots(points, points))

@@ -53,8 +53,6 @@ class Bundle:
         if not self.convex and tolerance < np.inf:
             self.doubt = 3 * tolerance
         slopes, offsets = self._model()
-        if self.promise <= tolerance and not self.convex:
-            self.last = None  # no bound would show that a resting decision should move
         step = self.last = self.program.step(
             self.centre, self.stiffness * self.metric, slopes, offsets, self.last
         )
@@ -154,7 +152,7 @@ class Bundle:
         stiff = expected @ step
         if not (bend > 1e-6 * stiff > 0):
             return False
-        share = np.clip(bend, 0.1 * stiff, 10 * stiff)
+        share = min(max(bend, 0.1 * stiff), 10 * stiff)
         if share != bend:  # Powell's damping, both ways
             change = expected + (change - expected) * ((share - stiff) / (bend - stiff))
         self.metric = (

@@ -157,7 +157,7 @@ class Contest:
             if turn > 0 and self.algorithm.remembers:
                 fresh = self.adversary.restarts(self.dates[rows], centres, count, turn)
             else:
-                fresh = self.adversary.fresh_starts(self.dates[rows], count, turn)
+                fresh = self.adversary.random_starts(self.dates[rows], count, turn)
             starts = torch.cat([starts, fresh], 1)
             chosen = torch.cat([chosen, chosen.new_ones(len(rows), count)], 1)
         if turn == 0:

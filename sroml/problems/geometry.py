@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,6 +73,13 @@ class Geometry:
         most = _norm(sizes, math.inf if p == 1 else p / (p - 1))
         nearest = points.sign() * self.radius * shrunk(_bisect(lambda m: _norm(shrunk(m), p) < 1, most))
         return self.retract(dates, torch.where(_norm(sizes, p) > 1, nearest, points))
+
+
+def row_dots(left: Tensor, right: Tensor) -> Tensor:
+    """(rows,). NumPy makes no table of products on the way, and is several times faster for that."""
+    if left.is_cpu:
+        return torch.from_numpy(np.einsum("ij,ij->i", left.numpy(), right.numpy()))
+    return torch.linalg.vecdot(left, right)
 
 
 def _norm(points: Tensor, p: float) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind, listing
 from sroml.core.labels import as_table, as_vector, check_return_size, check_returns
+from sroml.core.threads import quiet_blas
 from sroml.decisions.outcomes import Latent
 from sroml.decisions.program import Program
 from sroml.decisions.support import has_point
@@ -170,15 +171,14 @@ class Instance:
     def solve(self, tick: Callable[[int], Any] = lambda finished: None) -> list[Answer]:
         """Each date's answer. `tick` hears of each step, with the number of dates that it finished."""
         programs = [self.program(date) for date in self.dates]
-        first = self.objective(slice(1))
-        numbers = first.numbers_per_row + 100 * len(first.centre) + 10 * len(self.labels) ** 2
-        size, answers = min(max(NUMBERS_HELD // numbers, 1), 512), []
+        size, answers = self._batch_size, []
         for start in range(0, len(self.dates), size):
             rows = slice(start, start + size)
             answers += self._solve_batch(self.objective(rows), programs[rows], partial(tick, 0))
             tick(len(programs[rows]))
         return answers
 
+    @quiet_blas
     @torch.inference_mode(False)
     @torch.no_grad()
     def _solve_batch(
@@ -197,13 +197,20 @@ class Instance:
             )
 
         def solve_on(date: int, programs: list[Program]) -> list[Answer]:
-            return solve([date] * len(programs), programs)
+            parts = (programs[at : at + self._batch_size] for at in range(0, len(programs), self._batch_size))
+            return [answer for part in parts for answer in solve([date] * len(part), part)]
 
         relaxed = solve(range(len(programs)), programs)
         return [
             solve_sparse(partial(solve_on, date), programs[date], answer)
             for date, answer in enumerate(relaxed)
         ]
+
+    @cached_property
+    def _batch_size(self) -> int:
+        first = self.objective(slice(1))
+        numbers = first.numbers_per_row + 100 * len(first.centre) + 10 * len(self.labels) ** 2
+        return min(max(NUMBERS_HELD // numbers, 1), 512)
 
     @cached_property
     def _latent(self) -> Latent:

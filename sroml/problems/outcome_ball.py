@@ -1,8 +1,8 @@
 """The ball that measures a change in parameters by what it does to the outcomes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from sroml.core.seeds import torch_stream
 from sroml.decisions.outcomes import Outcomes
 from sroml.problems.balls import Ball
-from sroml.problems.geometry import TINY, Geometry
+from sroml.problems.geometry import TINY, Geometry, row_dots
 from sroml.problems.objective import Objective, differentiate, in_chunks
 
 FURTHEST = 30  # in radii. Moves that cancel out make the ball endless, and the search needs an end.
@@ -25,7 +25,10 @@ class OutcomeBall(Ball):
     """
 
     def geometry(self, radius: float, objective: Objective, reference: Callable[[], Objective]) -> Geometry:
-        return OutcomeGeometry(2, radius, None, reference())
+        measured = reference()
+        numbers = measured.numbers_per_row + PROBES * len(measured.centre)
+        (scales,) = in_chunks(partial(_scales, measured), numbers, measured.distinct_dates)
+        return OutcomeGeometry(2, radius, reference=measured, scales=scales)
 
 
 def outcome_change(reference: Objective, dates: Tensor, moves: Tensor) -> Tensor:
@@ -47,10 +50,12 @@ def _variances(outcomes: Outcomes) -> Tensor:
 class OutcomeGeometry(Geometry):
     """Coordinates scale each parameter by its effect, so that rescaling a network changes nothing."""
 
-    reference: Objective = None  # type: ignore[assignment]
+    _: KW_ONLY
+    reference: Objective
+    scales: Tensor  # (dates, movable)
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
-        return points * self._scales[dates if len(self._scales) > 1 else 0]
+        return points * self.scales[dates if len(self.scales) > 1 else 0]
 
     def size(self, dates: Tensor, points: Tensor) -> Tensor:
         def measure(dates: Tensor, points: Tensor) -> tuple[Tensor]:
@@ -61,22 +66,24 @@ class OutcomeGeometry(Geometry):
     def steepest(self, dates: Tensor, gradients: Tensor) -> Tensor:
         """The natural gradient, by conjugate gradients on the ball's curvature at its centre."""
         point, residual = torch.zeros_like(gradients), _unit(gradients)
-        direction, left = residual, _dot(residual, residual)
+        direction, left = residual, row_dots(residual, residual)[:, None]
         for _ in range(6):
             if not (left > 1e-8).any():
                 break
             curved = self._normal(dates, 1e-5 * _unit(direction)) * direction.norm(dim=1, keepdim=True) / 1e-5
-            bend = _dot(direction, curved)
-            step = torch.where((left > 1e-8) & (bend > 1e-6 * _dot(direction, direction)), left / bend, 0)
+            bend = row_dots(direction, curved)[:, None]
+            step = torch.where(
+                (left > 1e-8) & (bend > 1e-6 * row_dots(direction, direction)[:, None]), left / bend, 0
+            )
             point, residual = point + step * direction, residual - step * curved
-            before, left = left, _dot(residual, residual)
+            before, left = left, row_dots(residual, residual)[:, None]
             direction = residual + left / before.clamp_min(TINY) * direction
         return self.retract(dates, self.radius * _unit(point))
 
     def uphill(self, dates: Tensor, points: Tensor, gradients: Tensor) -> Tensor:
         """The gradient of the loss as seen through `retract`, which slides along the surface."""
         normal = self._normal(dates, points)
-        pressure = _dot(gradients, points) / _dot(normal, points).clamp_min(TINY)
+        pressure = row_dots(gradients, points)[:, None] / row_dots(normal, points)[:, None].clamp_min(TINY)
         along = gradients - pressure.relu() * normal
         length = gradients.norm(dim=1, keepdim=True).maximum(along.norm(dim=1, keepdim=True))
         return along * (self.radius / length.clamp_min(1e-150))
@@ -111,47 +118,37 @@ class OutcomeGeometry(Geometry):
 
         return in_chunks(measure, self.reference.numbers_per_row, dates, points)[1]
 
-    @cached_property
-    def _scales(self) -> Tensor:
-        """For each date, the move in each parameter that one unit of its coordinate stands for."""
-        reference = self.reference
-        numbers = reference.numbers_per_row + PROBES * len(reference.centre)
-        return in_chunks(self._measure_scales, numbers, reference.distinct_dates)[0]
 
-    def _measure_scales(self, dates: Tensor) -> tuple[Tensor]:
-        probes = self._probes(dates)
-        effects = probes.square().mean(0)  # Hutchinson's estimate of the diagonal of the ball's curvature
-        scales = torch.where(effects > 1e-24 * effects.amax(1, keepdim=True), effects.rsqrt(), 0)
-        # Many weights of one layer often do the same job. Together they should count as one.
-        sizes = self.reference.sizes
-        layers = scales.split(sizes, 1), effects.split(sizes, 1), (probes * scales).split(sizes, 2)
-        for scale, effect, block in zip(*layers, strict=True):
-            products = torch.einsum("idp,jdp->dij", block, block).triu(1)
-            overlap = products.square().sum((1, 2)) / (PROBES * (PROBES - 1) / 2)
-            redundancy = (overlap / (scale > 0).sum(1).clamp_min(1)).clamp_min(1)[:, None]
-            # There a weight with little effect is saturated, and a long move would wake it abruptly.
-            scale.copy_(
-                torch.where(redundancy > 2, scale.minimum(effect.mean(1, keepdim=True).rsqrt()), scale)
-            )
-            scale /= redundancy.sqrt()
-        return (scales,)
-
-    def _probes(self, dates: Tensor) -> Tensor:
-        """Gradients of random sums of the standardised outcomes, (probes, dates, movable)."""
-        reference, stream = self.reference, torch_stream(0, "probes")
-        moves = reference.centre.new_zeros(len(dates), len(reference.centre)).requires_grad_()
-        probes = moves.new_zeros(PROBES, *moves.shape)
-        with torch.enable_grad():
-            spreads = _variances(reference.nominal(dates)).sqrt()
-            scores = reference.outcomes(dates, moves).values / spreads[:, None]
-        for probe in probes if scores.requires_grad else ():
-            signs = (torch.randint(2, scores.shape[1:], generator=stream) * 2 - 1).to(scores)
-            probe += torch.autograd.grad(scores, moves, signs.expand_as(scores), retain_graph=True)[0]
-        return probes / (scores[0].numel() ** 0.5 * len(reference.mix))
+def _scales(reference: Objective, dates: Tensor) -> tuple[Tensor]:
+    """For each date, the move in each parameter that one unit of its coordinate stands for."""
+    probes = _probes(reference, dates)
+    effects = probes.square().mean(0)  # Hutchinson's estimate of the diagonal of the ball's curvature
+    scales = torch.where(effects > 1e-24 * effects.amax(1, keepdim=True), effects.rsqrt(), 0)
+    # Many weights of one layer often do the same job. Together they should count as one.
+    sizes = reference.sizes
+    layers = scales.split(sizes, 1), effects.split(sizes, 1), (probes * scales).split(sizes, 2)
+    for scale, effect, block in zip(*layers, strict=True):
+        products = torch.einsum("idp,jdp->dij", block, block).triu(1)
+        overlap = products.square().sum((1, 2)) / (PROBES * (PROBES - 1) / 2)
+        redundancy = (overlap / (scale > 0).sum(1).clamp_min(1)).clamp_min(1)[:, None]
+        # There a weight with little effect is saturated, and a long move would wake it abruptly.
+        scale.copy_(torch.where(redundancy > 2, scale.minimum(effect.mean(1, keepdim=True).rsqrt()), scale))
+        scale /= redundancy.sqrt()
+    return (scales,)
 
 
-def _dot(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right).sum(1, keepdim=True)
+def _probes(reference: Objective, dates: Tensor) -> Tensor:
+    """Gradients of random sums of the standardised outcomes, (probes, dates, movable)."""
+    stream = torch_stream(0, "probes")
+    moves = reference.centre.new_zeros(len(dates), len(reference.centre)).requires_grad_()
+    probes = moves.new_zeros(PROBES, *moves.shape)
+    with torch.enable_grad():
+        spreads = _variances(reference.nominal(dates)).sqrt()
+        scores = reference.outcomes(dates, moves).values / spreads[:, None]
+    for probe in probes if scores.requires_grad else ():
+        signs = (torch.randint(2, scores.shape[1:], generator=stream) * 2 - 1).to(scores)
+        probe += torch.autograd.grad(scores, moves, signs.expand_as(scores), retain_graph=True)[0]
+    return probes / (scores[0].numel() ** 0.5 * len(reference.mix))
 
 
 def _unit(rows: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sroml.core.lanes import MOST_LANES, in_lanes
 from sroml.core.seeds import numpy_stream
+from sroml.core.threads import MOST_LANES, in_lanes
 from sroml.core.warm_starts import warm_starts
 from sroml.decisions.allocation import active_set
 from sroml.decisions.allocation.conic import exact_optimum

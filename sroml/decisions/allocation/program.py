@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sroml.decisions.allocation.covariance import FactorCovariance
+from sroml.decisions.limits import Limits
 from sroml.decisions.region import Region
 
 ABSENT = np.empty((0, 0))
@@ -15,8 +16,7 @@ APEX = 1e-12  # √(wᵀΩw) is rounded off within this share of its usual size,
 class Program(NamedTuple):
     """Minimise −μᵀw + ½wᵀQw + kappa·√(wᵀΩw) + prices·values, within limits on w and on the rows' values.
 
-    The value of a row is rows·w for the first rows, and rows·|w − centre| for the last len(centres).
-    So leverage and turnover are rows with a limit, and trading costs are a row with a price.
+    The fields from `lower` to `prices` are those of `Limits`.
     """
 
     dense: np.ndarray  # Q, unless it is given only as the next two
@@ -39,15 +39,7 @@ class Program(NamedTuple):
 
 def linear_program(region: Region, rates: np.ndarray, holdings: np.ndarray) -> Program:
     """The region and the costs, with no risk."""
-    count = len(region.labels)
-    distances = [(np.ones(count), centre, limit, 0.0) for centre, limit in region.distances]
-    if rates.any():
-        distances.append((rates / rates.max(), holdings, np.inf, rates.max()))
-    weights, centres, limits, prices = (np.array([row[part] for row in distances]) for part in range(4))
-    lengths = np.abs(region.rows).max(1, initial=0)  # unit rows make their multipliers comparable
-    lengths[lengths == 0] = 1
-    row_lower = np.append(region.row_lower / lengths, np.full(len(limits), -np.inf))
-    row_upper = np.append(region.row_upper / lengths, limits)
+    count, limits = len(region.labels), Limits.of(region, rates, holdings)
     return Program(
         dense=ABSENT,
         diagonal=np.zeros(count),
@@ -57,14 +49,10 @@ def linear_program(region: Region, rates: np.ndarray, holdings: np.ndarray) -> P
         omega=ABSENT,
         omega_diagonal=np.zeros(count),
         apex=1.0,
-        lower=np.array(region.lower, dtype=float),
-        upper=np.array(region.upper, dtype=float),
-        rows=np.vstack([region.rows / lengths[:, None], weights.reshape(-1, count)]),
-        centres=centres.reshape(-1, count).astype(float),
-        row_lower=row_lower,
-        row_upper=row_upper,
-        prices=np.append(np.zeros(len(lengths)), prices),
-        size=_usual_size(np.append(row_lower, row_upper), np.append(region.lower, region.upper)),
+        size=_usual_size(
+            np.append(limits.row_lower, limits.row_upper), np.append(region.lower, region.upper)
+        ),
+        **limits._asdict(),
     )
 
 

@@ -1,0 +1,142 @@
+"""A step within polyhedral limits, by DAQP, a dense active-set solver.
+
+Each program that DAQP sees is small: decisions stay between two kinks, and those pressed hard against a
+bound or a kink are left out, as are planes that lie low. It is solved again while that costs much.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sroml.decisions.limits import Limits
+
+_WARM = 16  # decisions, from which a warm start pays
+_SMALL = 64  # fewer decisions than this all take part, with all planes
+_AWAKE = 20  # of the decisions pressed against a bound or a kink, this many still take part
+_MOST_ROUNDS = 30
+
+
+class Model(NamedTuple):
+    """max(offsets + slopes·δ) + ½ δᵀ·metric·δ + scale⁻¹·costs, for the step δ from `centre`, in `units`."""
+
+    centre: np.ndarray
+    units: np.ndarray
+    metric: np.ndarray
+    slopes: np.ndarray
+    offsets: np.ndarray
+    scale: float
+
+
+class Solved(NamedTuple):
+    point: np.ndarray
+    weights: np.ndarray  # the planes' multipliers
+    multipliers: np.ndarray  # the rows'
+    rising: np.ndarray | bool = True  # which way each decision would rather go
+    resting: np.ndarray | None = None
+
+
+def dense_step(limits: Limits, model: Model, last: Solved, slack: float) -> Solved | None:
+    """The minimiser, to within the share `slack` of what it gains, or None if DAQP fails.
+
+    `last` is an earlier answer, or only a start. Where there are kinks its point must be feasible.
+    """
+    large = len(model.centre) >= _SMALL
+    planes = _highest(model, last) if large and last.weights.size else None
+    for _ in range(_MOST_ROUNDS):
+        found = _solve_part(limits, model, last, planes)
+        if found is None or not (large or len(limits.centres)):
+            return found
+        step = (found.point - model.centre) / model.units
+        pull, heights = model.metric @ step, model.offsets + model.slopes @ step
+        last, wishes = _priced(limits, model, found, pull, large)
+        top = heights.max()
+        overlooked = 0 if planes is None else top - heights[planes].max()
+        gain = limits.prices @ (limits.values(model.centre) - limits.values(found.point)) / model.scale - top
+        if overlooked + np.square(wishes) @ (1 / model.metric.diagonal()) <= slack * abs(gain):
+            return last
+        if planes is not None:
+            planes |= _highest(model, last)
+    return None
+
+
+def _highest(model: Model, last: Solved) -> np.ndarray:
+    heights = model.offsets + model.slopes @ ((last.point - model.centre) / model.units)
+    count = min(20 + 3 * int(np.count_nonzero(last.weights)) // 2, len(heights))
+    return heights >= np.partition(heights, -count)[-count]
+
+
+def _priced(
+    limits: Limits, model: Model, found: Solved, pull: np.ndarray, large: bool
+) -> tuple[Solved, np.ndarray]:
+    """The answer with its sides and its resting decisions, and how fast each held one could still gain."""
+    point, pressures = found.point, limits.prices / model.scale + found.multipliers
+    smooth = pull + found.weights @ model.slopes
+    above, below = (smooth + pressures @ limits.normals(point, side) * model.units for side in (True, False))
+    up, down = np.where(point < limits.upper, -above, -np.inf), np.where(point > limits.lower, below, -np.inf)
+    wishes = np.maximum(up, down)
+    held = (point == limits.lower) | (point == limits.upper) | (point == limits.centres).any(0)
+    resting = None
+    if large and np.count_nonzero(pressed := held & (wishes < 0)) > _AWAKE:
+        resting = pressed & (wishes < np.partition(wishes[pressed], -_AWAKE)[-_AWAKE])
+    rounding = 1e-11 * np.abs(smooth).max() + 1e-11 * np.abs(above - smooth).max()
+    return found._replace(rising=up > down, resting=resting), np.where(held & (wishes > rounding), wishes, 0)
+
+
+def _solve_part(limits: Limits, model: Model, last: Solved, planes: np.ndarray | None) -> Solved | None:
+    """The best point on the segments of `last`, with its resting decisions where they are."""
+    centre, units, metric, slopes, offsets, scale = model
+    start, free = last.point, slice(None) if last.resting is None else ~last.resting
+    if planes is not None:
+        slopes, offsets = slopes[planes], offsets[planes]
+    normals, (floor, ceiling) = (
+        limits.normals(start, last.rising) * units,
+        limits.segments(start, last.rising),
+    )
+    way, values, count = (start - centre) / units, limits.values(start), len(normals)
+    linear = (metric @ way + limits.prices @ normals / scale)[free]
+    size = len(linear)
+    # The last variable is the planes' height. DAQP needs curvature there, which only shortens the step.
+    hessian = np.zeros((size + 1, size + 1))
+    hessian[:size, :size] = metric[free][:, free]
+    hessian[size, size] = 0.1 / (((slopes * slopes) @ (1 / metric.diagonal())).max() + 1e-6)
+    rows = np.zeros((count + len(slopes), size + 1))
+    rows[:count, :size], rows[count:, :size], rows[count:, size] = normals[:, free], slopes[:, free], -1
+    upper = np.concatenate(
+        [((ceiling - start) / units)[free], limits.row_upper - values, -offsets - slopes @ way]
+    )
+    lower = np.full(len(upper), -np.inf)
+    lower[:size], lower[size : size + count] = ((floor - start) / units)[free], limits.row_lower - values
+    guess = None
+    if size >= _WARM and (
+        active := np.count_nonzero(last.weights)
+    ):  # what bound the last answer may bind this one
+        at_bounds, slack = 1.0 * (upper[:size] == 0) - (lower[:size] == 0), upper[size + count :]
+        guess = np.concatenate([at_bounds, last.multipliers, slack <= np.sort(slack)[:active][-1]])
+    if (found := _solve(hessian, np.concatenate([linear, [1.0]]), rows, lower, upper, guess)) is None:
+        return None
+    point, weights = start.copy(), np.zeros(len(model.offsets))
+    point[free] += units[free] * found[0][:size]
+    weights[slice(None) if planes is None else planes] = found[1][size + count :]
+    return Solved(limits.snapped(point, 1e-11 * units), weights, found[1][size : size + count])
+
+
+def _solve(
+    hessian: np.ndarray,
+    linear: np.ndarray,
+    rows: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    guess: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """DAQP's solution and its multipliers: of the bounds, then of the rows, as `guess` has them."""
+    import daqp
+
+    kinds = np.multiply(lower == upper, 5, dtype=np.intc)  # 5 is DAQP's mark for an equality
+    # The tighter tolerance can cycle among nearly parallel planes.
+    for options in ({"primal_tol": 1e-12, "dual_start": guess}, {"primal_tol": 1e-10}):
+        solved, _, status, details = daqp.solve(
+            hessian, linear, rows, upper, lower, kinds, iter_limit=50 * len(upper), **options
+        )
+        if status == 1:
+            return solved, details["lam"]
+    return None
