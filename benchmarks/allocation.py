@@ -17,7 +17,7 @@ import torch
 import sroml as sr
 from benchmarks.harness import show
 from benchmarks.moreau_direct import FORMS, MoreauLayer, fastest_form
-from sroml.decisions.allocation import FactorCovariance, allocation_layer
+from sroml.decisions.allocation import AllocationLayer, FactorCovariance
 
 AVERSION, MONTHS = 10, 60
 
@@ -70,7 +70,7 @@ class Market:
     def ours(self):
         covariance = self.covariance.to_numpy() if self.case.dense else self.covariance
         loss = sr.MeanVariance(AVERSION, self.case.kappa)
-        return allocation_layer(loss, self.limits, covariance, self.holdings)
+        return AllocationLayer(loss, self.limits, covariance, self.holdings)
 
     def theirs(self, form):
         return MoreauLayer(self.covariance, AVERSION, self.case.kappa, self.region, form, not self.case.cold)

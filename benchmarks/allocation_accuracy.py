@@ -15,7 +15,7 @@ import pandas as pd
 
 import sroml as sr
 from benchmarks.harness import show
-from sroml.decisions.allocation import FactorCovariance, allocation_layer
+from sroml.decisions.allocation import AllocationLayer, FactorCovariance
 
 RISKS = ("factors", "sample", "singular", "duplicates", "ill-conditioned", "scaled", "riskless")
 SETS = ("simplex", "caps", "groups", "turnover", "long-short", "cash", "neutral", "everything")
@@ -39,7 +39,7 @@ class Problem:
 
     def layer(self):
         loss = sr.MeanVariance(self.aversion, self.kappa, self.omega) + sr.TransactionCost(self.rate)
-        return allocation_layer(loss, self.feasible_set, self.covariance, self.holdings)
+        return AllocationLayer(loss, self.feasible_set, self.covariance, self.holdings)
 
     def loss(self, weights):
         risk = self.aversion / 2 * cp.sum_squares(self.root @ weights) if self.aversion else 0

@@ -12,8 +12,9 @@ import pandas as pd
 from sroml.backtests.rule import Choice, Rule, Situation
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, check_count, check_kind
-from sroml.decisions import FeasibleSet, MeanVariance, Simplex
+from sroml.decisions import AllocationLayer, FeasibleSet, MeanVariance, Simplex
 from sroml.decisions.losses import as_loss
+from sroml.decisions.rebalancing import within_reach
 
 _DRAWS = 1000  # as many as a solve shows a user's loss by default
 
@@ -35,7 +36,7 @@ class Baseline(Rule):
         return (Choice(self.choose(situation)) for situation in situations)
 
     def cost_rates(self, labels: pd.Index) -> Any:
-        return 0 if self.loss is None else self.loss.cost_rates(labels)
+        return 0 if self.loss is None else self.loss.paid_rates(labels)
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
         return None if self.loss is None else self.loss.realised(decisions, outcomes, holdings, _DRAWS)
@@ -77,20 +78,19 @@ class MinimumVariance(Baseline):
         return 2
 
     def choose(self, situation: Situation) -> pd.Series:
-        from sroml.decisions.allocation import allocation_layer
-
         recent = situation.history.iloc[-(self.window or 0) :][situation.assets]
         counts = recent.count()
         recent = recent.loc[:, counts >= counts.max() / 2].dropna()
         assets, covariance = recent.columns, np.atleast_2d(np.cov(recent, rowvar=False))
         limits = self.feasible_set
         if len(assets) < situation.history.shape[1]:
-            limits = limits.among(assets)
-        layer = allocation_layer(
+            limits = limits.among(assets, situation.history.columns)
+        holdings = None if situation.holdings is None else situation.holdings[assets]
+        layer = AllocationLayer(
             MeanVariance(risk_aversion=1),
-            limits,
+            limits if holdings is None else within_reach(limits, holdings, situation.date),
             pd.DataFrame(covariance / (covariance.diagonal().mean() or 1), assets, assets),
-            None if situation.holdings is None else situation.holdings[assets],
+            holdings,
         )
         return pd.Series(np.asarray(layer(np.zeros(len(assets)))), assets)
 

@@ -9,6 +9,8 @@ import torch
 
 from sroml.core.errors import InputError, listing
 
+_TOTAL_LOSS = -1.05  # with room for a period's interest, in excess returns
+
 
 def as_array(values: Any, name: str) -> np.ndarray:
     """A float64 copy of a number, list, array, tensor or pandas object."""
@@ -109,8 +111,15 @@ def as_matrix(values: Any, name: str, labels: pd.Index) -> np.ndarray:
     return (matrix + matrix.T) / 2
 
 
-def keep_labels(values: Any, labels: pd.Index) -> Any:
-    """A Series, dict or square table without the entries outside `labels`; anything else as it is."""
+def keep_labels(values: Any, labels: pd.Index, everyone: pd.Index | None = None) -> Any:
+    """A Series, dict or square table without the entries outside `labels`; anything else as it is.
+
+    A plain sequence or matrix is cut as well, if it has an entry for each of `everyone`.
+    """
+    if everyone is not None and isinstance(values, list | tuple | np.ndarray | torch.Tensor):
+        shape = np.shape(values)
+        if set(shape) == {len(everyone)} and not labels.equals(everyone):
+            return np.asarray(values)[np.ix_(*[everyone.get_indexer(labels)] * len(shape))]
     if isinstance(values, pd.DataFrame):
         return values.loc[values.index.isin(labels), values.columns.isin(labels)]
     if isinstance(values, pd.Series):
@@ -178,8 +187,8 @@ def check_returns(table: pd.DataFrame, name: str) -> None:
     """Refuse prices and percentages where simple returns are wanted. NaN is passed over."""
     values = table.to_numpy()
     check_return_size(values, name)
-    if (values < -1.05).any():  # a total loss, less a period's interest, lies above this
-        row, column = np.argwhere(values < -1.05)[0]
+    if (values < _TOTAL_LOSS).any():
+        row, column = np.argwhere(values < _TOTAL_LOSS)[0]
         raise InputError(
             f"{name} is {values[row, column]:g} in column {table.columns[column]!r} at "
             f"{row_name(table.index[row])}, which is more than a total loss. Give simple returns as "
@@ -194,6 +203,11 @@ def check_return_size(values: np.ndarray, name: str) -> None:
             f"its typical size is up to {_typical_size(values):.3g}. "
             "Give simple returns as fractions, so that 0.01 is 1%; to_returns makes them from prices."
         )
+
+
+def look_like_returns(values: np.ndarray) -> bool:
+    """Small, and at times negative. NaN is passed over."""
+    return bool((values < 0).any()) and has_return_size(values)
 
 
 def has_return_size(values: np.ndarray) -> bool:

@@ -42,18 +42,18 @@ def dense_step(limits: Limits, model: Model, last: Solved, slack: float) -> Solv
     """
     large = len(model.centre) >= _SMALL
     planes = _highest(model, last) if large and last.weights.size else None
-    for _ in range(_MOST_ROUNDS):
+    for turn in range(_MOST_ROUNDS):
         found = _solve_part(limits, model, last, planes)
         if found is None or not (large or len(limits.centres)):
             return found
-        step = (found.point - model.centre) / model.units
-        pull, heights = model.metric @ step, model.offsets + model.slopes @ step
-        last, wishes = _priced(limits, model, found, pull, large)
-        top = heights.max()
-        overlooked = 0 if planes is None else top - heights[planes].max()
-        gain = limits.prices @ (limits.values(model.centre) - limits.values(found.point)) / model.scale - top
-        if overlooked + np.square(wishes) @ (1 / model.metric.diagonal()) <= slack * abs(gain):
-            return last
+        priced, done = _priced(limits, model, found, planes, slack)
+        if not done and turn and np.abs((found.point - last.point) / model.units).max() < 1e-11:
+            # Many multipliers fit a corner. The extreme ones would turn all decisions one way, then back.
+            between = (found.weights + last.weights) / 2, (found.multipliers + last.multipliers) / 2
+            priced, done = _priced(limits, model, Solved(found.point, *between), planes, slack)
+        if done:
+            return priced
+        last = priced
         if planes is not None:
             planes |= _highest(model, last)
     return None
@@ -66,20 +66,26 @@ def _highest(model: Model, last: Solved) -> np.ndarray:
 
 
 def _priced(
-    limits: Limits, model: Model, found: Solved, pull: np.ndarray, large: bool
-) -> tuple[Solved, np.ndarray]:
-    """The answer with its sides and its resting decisions, and how fast each held one could still gain."""
-    point, pressures = found.point, limits.prices / model.scale + found.multipliers
-    smooth = pull + found.weights @ model.slopes
+    limits: Limits, model: Model, found: Solved, planes: np.ndarray | None, slack: float
+) -> tuple[Solved, bool]:
+    """The answer with its sides and its resting decisions, and whether little more is to be gained."""
+    point, step = found.point, (found.point - model.centre) / model.units
+    smooth = model.metric @ step + found.weights @ model.slopes
+    pressures = limits.prices / model.scale + found.multipliers
     above, below = (smooth + pressures @ limits.normals(point, side) * model.units for side in (True, False))
     up, down = np.where(point < limits.upper, -above, -np.inf), np.where(point > limits.lower, below, -np.inf)
     wishes = np.maximum(up, down)
     held = (point == limits.lower) | (point == limits.upper) | (point == limits.centres).any(0)
     resting = None
-    if large and np.count_nonzero(pressed := held & (wishes < 0)) > _AWAKE:
+    if len(point) >= _SMALL and np.count_nonzero(pressed := held & (wishes < 0)) > _AWAKE:
         resting = pressed & (wishes < np.partition(wishes[pressed], -_AWAKE)[-_AWAKE])
-    rounding = 1e-11 * np.abs(smooth).max() + 1e-11 * np.abs(above - smooth).max()
-    return found._replace(rising=up > down, resting=resting), np.where(held & (wishes > rounding), wishes, 0)
+
+    heights = model.offsets + model.slopes @ step
+    gain = limits.prices @ (limits.values(model.centre) - limits.values(point)) / model.scale - heights.max()
+    eager = held & (wishes > 1e-11 * (np.abs(smooth).max() + np.abs(above - smooth).max()))
+    forgone = (wishes[eager] ** 2 / model.metric.diagonal()[eager]).sum()
+    overlooked = 0 if planes is None else heights.max() - heights[planes].max()
+    return found._replace(rising=up > down, resting=resting), bool(forgone + overlooked <= slack * abs(gain))
 
 
 def _solve_part(limits: Limits, model: Model, last: Solved, planes: np.ndarray | None) -> Solved | None:
@@ -88,10 +94,8 @@ def _solve_part(limits: Limits, model: Model, last: Solved, planes: np.ndarray |
     start, free = last.point, slice(None) if last.resting is None else ~last.resting
     if planes is not None:
         slopes, offsets = slopes[planes], offsets[planes]
-    normals, (floor, ceiling) = (
-        limits.normals(start, last.rising) * units,
-        limits.segments(start, last.rising),
-    )
+    normals = limits.normals(start, last.rising) * units
+    (floor, ceiling) = limits.segments(start, last.rising)
     way, values, count = (start - centre) / units, limits.values(start), len(normals)
     linear = (metric @ way + limits.prices @ normals / scale)[free]
     size = len(linear)

@@ -34,9 +34,11 @@ class FeasibleSet(Declaration):
         """The decision's labels, if this set's bounds show that they are not those of the outcomes."""
         return None
 
-    def among(self, labels: pd.Index) -> Self:
-        """This set without the limits of assets that are not in `labels`."""
-        return self._with(**{name: keep_labels(value, labels) for name, value in self.__getstate__().items()})
+    def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
+        """This set, declared for `everyone`, without the limits of assets that are not in `labels`."""
+        return self._with(
+            **{name: keep_labels(x, labels, everyone) for name, x in self.__getstate__().items()}
+        )
 
     def region(self, labels: pd.Index, holdings: Any = None) -> Region:
         """The set as numbers. If it is empty, the error names the limits that conflict."""
@@ -76,8 +78,8 @@ class Intersection(FeasibleSet):
     def members(self) -> tuple[FeasibleSet, ...]:
         return self.parts
 
-    def among(self, labels: pd.Index) -> Self:
-        return self._with(parts=tuple(part.among(labels) for part in self.parts))
+    def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
+        return self._with(parts=tuple(part.among(labels, everyone) for part in self.parts))
 
     def __repr__(self) -> str:
         return " & ".join(map(repr, self.parts))

@@ -3,6 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Callable
+from dataclasses import field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -45,13 +46,19 @@ class BaseLoss(Declaration):
         """This loss with its labelled settings as arrays in the order of `labels`."""
         return self
 
-    def among(self, labels: pd.Index) -> Self:
-        """This loss without the settings of assets that are not in `labels`."""
-        return self._with(**{name: keep_labels(value, labels) for name, value in self.__getstate__().items()})
+    def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
+        """This loss, declared for `everyone`, without the settings of assets that are not in `labels`."""
+        return self._with(
+            **{name: keep_labels(x, labels, everyone) for name, x in self.__getstate__().items()}
+        )
 
     def cost_rates(self, labels: pd.Index) -> np.ndarray:
         """The cost of each unit traded. It is apart from `value` so that its kink is solved exactly."""
         return np.zeros(len(labels))
+
+    def paid_rates(self, labels: pd.Index) -> np.ndarray:
+        """What trading really costs. A weight on `TransactionCost` changes the decision, but not this."""
+        return np.sum([term.cost_rates(labels) for _, term in self.terms], axis=0)
 
     def lipschitz(self, radius: float) -> dict[str, float]:
         """Known Lipschitz constants in the "decision" and the "outcome", for decisions up to this norm."""
@@ -137,8 +144,8 @@ class LossSum(BaseLoss):
     def aligned(self, labels: pd.Index) -> Self:
         return self._with(parts=tuple((weight, term.aligned(labels)) for weight, term in self.parts))
 
-    def among(self, labels: pd.Index) -> Self:
-        return self._with(parts=tuple((weight, term.among(labels)) for weight, term in self.parts))
+    def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
+        return self._with(parts=tuple((weight, term.among(labels, everyone)) for weight, term in self.parts))
 
     def cost_rates(self, labels: pd.Index) -> np.ndarray:
         rates = np.sum([weight * term.cost_rates(labels) for weight, term in self.parts], axis=0)
@@ -162,6 +169,7 @@ class Loss(BaseLoss):
 
     f: Callable[[Tensor, Tensor], Tensor]
     convex: bool = False
+    present: np.ndarray | None = field(default=None, init=False, repr=False)  # among the declared assets
 
     paired: ClassVar[bool] = False
 
@@ -176,8 +184,14 @@ class Loss(BaseLoss):
     def is_convex(self) -> bool:
         return self.convex
 
+    def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
+        return self if labels.equals(everyone) else self._with(present=everyone.isin(labels))
+
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
         draws = outcomes.values
+        if self.present is not None:  # f goes by position, so absent assets keep their places, as zeros
+            places = decision.new_tensor(np.eye(len(self.present))[self.present])
+            decision, draws = decision @ places, draws @ places
         batch = torch.broadcast_shapes(decision.shape[:-1], draws.shape[:-2])
         decisions = decision.expand(*batch, -1).reshape(-1, decision.shape[-1])
         draws = draws.expand(*batch, -1, -1).reshape(-1, *draws.shape[-2:])
@@ -186,14 +200,20 @@ class Loss(BaseLoss):
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "There is a performance drop")
                     return torch.vmap(self._of_one)(decisions, draws).reshape(batch)
-            except RuntimeError:
+            except (RuntimeError, InputError):
                 pass  # it branches on values; a real fault shows again below
         return torch.stack([self._of_one(*pair) for pair in zip(decisions, draws, strict=True)]).reshape(
             batch
         )
 
     def _of_one(self, decision: Tensor, draws: Tensor) -> Tensor:
-        loss = self.f(decision, draws)
+        try:
+            loss = self.f(decision, draws)
+        except (RuntimeError, TypeError, IndexError) as error:
+            raise InputError(
+                f"The loss {brief(self.f)} failed on float64 tensors, a decision {tuple(decision.shape)} and "
+                f"outcomes {tuple(draws.shape)}: {error}. Write it in torch, with float64 constants."
+            ) from error
         if not isinstance(loss, Tensor):
             raise InputError(
                 f"The loss {brief(self.f)} returned a {type(loss).__name__}; "

@@ -1,6 +1,5 @@
 """The quadratic program behind each step of a solve: the worst of several planes, near a centre."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sroml.decisions.clarabel import solve_tightly
 from sroml.decisions.dense_step import Model, Solved, dense_step
 from sroml.decisions.limits import Limits
 from sroml.decisions.region import Region
@@ -153,14 +153,5 @@ def _minimise(objective: Any, limits: list[Any]) -> float | None:
     import cvxpy as cp
 
     problem = cp.Problem(cp.Minimize(objective), limits)
-    for tolerance in (1e-11, 1e-8):
-        try:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                problem.solve(
-                    solver=cp.CLARABEL, tol_feas=tolerance, tol_gap_abs=tolerance, tol_gap_rel=tolerance
-                )
-        except cp.SolverError:
-            continue
-        if problem.status in (cp.OPTIMAL, cp.INFEASIBLE):
-            break
-    return np.asarray(problem.value).item() if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE) else None
+    solved = solve_tightly(problem) in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+    return np.asarray(problem.value).item() if solved else None

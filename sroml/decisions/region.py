@@ -83,7 +83,13 @@ class Region:
             limits += _between(self.rows @ w, self.row_lower, self.row_upper)
         limits += [cp.norm1(w - centre) <= limit for centre, limit in self.distances]
         for function in self.custom:
-            made = function(w)
+            try:
+                made = function(w)
+            except (TypeError, ValueError, LookupError) as error:
+                raise InputError(
+                    f"Constraints' function failed on w, a cvxpy vector of {w.size} decisions that goes by "
+                    f"position: {error}"
+                ) from error
             for limit in made if isinstance(made, list | tuple) else [made]:
                 if not isinstance(limit, cp.Constraint):
                     raise InputError(f"Constraints' function must return cvxpy constraints, not {limit!r}.")

@@ -165,3 +165,10 @@ class Newsvendor(BaseLoss):
         short = (outcomes.values - decision.unsqueeze(-2)).relu().mean(-2)
         left_over = short + decision - outcomes.mean
         return short @ decision.new_tensor(self.underage) + left_over @ decision.new_tensor(self.overage)
+
+
+def risk_aversion(loss: BaseLoss) -> float:
+    """The weighted mean over the terms that have one, or 1 if none has."""
+    known = [(weight, term.risk_aversion) for weight, term in loss.terms if hasattr(term, "risk_aversion")]
+    total = sum(weight for weight, _ in known)
+    return max(sum(weight * aversion for weight, aversion in known) / total, 0.0) if total else 1.0

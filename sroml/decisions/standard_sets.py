@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import field, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, check_count, check_number
-from sroml.core.labels import as_vector, check_labels, check_unique
+from sroml.core.labels import as_vector, check_labels, check_unique, keep_labels
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.region import Region
 
@@ -143,9 +144,9 @@ class GroupLimits(FeasibleSet):
         members = {name: by_asset.index[by_asset == name].tolist() for name in by_asset.unique().tolist()}
         self._set(groups=members if isinstance(groups, Mapping | pd.Series) else list(groups))
 
-    def among(self, labels: pd.Index) -> Self:
+    def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
         if isinstance(self.groups, list):
-            return self
+            return self._with(groups=list(keep_labels(self.groups, labels, everyone)))
         return self._with(
             groups={name: [a for a in assets if a in labels] for name, assets in self.groups.items()}
         )
@@ -190,9 +191,13 @@ class MaxHoldings(FeasibleSet):
 
 
 class Constraints(FeasibleSet):
-    """Your own convex limits: `function(w)` returns cvxpy constraints on w, in the order of the labels."""
+    """Your own convex limits: `function(w)` returns cvxpy constraints on w, in the order of the labels.
+
+    In a backtest or a pipeline, w always has every asset. Those that cannot be held at the time are zero.
+    """
 
     function: Callable[[Any], Any]
+    everyone: pd.Index | None = field(default=None, init=False, repr=False)
 
     def _check(self) -> None:
         if not callable(self.function):
@@ -200,5 +205,17 @@ class Constraints(FeasibleSet):
                 f"Constraints takes a function, as in lambda w: [w[0] <= w[1]], not {self.function!r}."
             )
 
+    def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
+        return self if labels.equals(everyone) else self._with(everyone=everyone)
+
     def narrow(self, region: Region, holdings: np.ndarray) -> Region:
-        return replace(region, custom=(*region.custom, self.function))
+        function = self.function if self.everyone is None else partial(self._of_some, region.labels)
+        return replace(region, custom=(*region.custom, function))
+
+    def _of_some(self, labels: pd.Index, w: Any) -> Any:
+        from scipy.sparse import eye_array
+
+        assert self.everyone is not None
+        return self.function(
+            eye_array(len(self.everyone), format="csc")[:, self.everyone.get_indexer(labels)] @ w
+        )

@@ -26,24 +26,12 @@ def _is_plain(region: Region) -> bool:
     return budget and not (region.distances or region.custom or region.cardinality)
 
 
-def least_turnover(region: Region, holdings: np.ndarray) -> float:
-    """The least Σ|Δw| that leads from the holdings into the region, leaving aside its cardinality."""
-    plain = Program.without_costs(region)
-    start = plain.nearest(holdings)
-    if start is None or np.array_equal(start, holdings):
-        return 0.0
-    trading = replace(plain, rates=np.ones(len(holdings)), holdings=holdings)
-    return trading.costs(trading.cheapest(start))
-
-
 def on_support(region: Region, signs: np.ndarray) -> Region:
     """The convex part of the region that is long where signs > 0, short where < 0 and flat elsewhere."""
     _, minimum = region.cardinality or (0, 0.0)
     side = [signs == 0, np.full(len(signs), minimum == 0), signs > 0]
-    lower, upper = (
-        np.select(side, [0, -np.inf, minimum], -np.inf),
-        np.select(side, [0, np.inf, np.inf], -minimum),
-    )
+    lower = np.select(side, [0, -np.inf, minimum], -np.inf)
+    upper = np.select(side, [0, np.inf, np.inf], -minimum)
     return replace(region.bounded(lower, upper), cardinality=None)
 
 

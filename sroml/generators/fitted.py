@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, check_count, listing, warn
-from sroml.core.labels import as_history, check_labels, has_return_size, label_order
+from sroml.core.labels import as_history, label_order
 from sroml.decisions.outcomes import AffineOutcomes, Latent, Outcomes
 from sroml.generators.covariates import Covariates, as_covariates, rows_at
+from sroml.generators.floors import checked_choice, floored_outcomes
 from sroml.generators.history import as_ordered, following_labels, last_rows
 from sroml.generators.latent import latent_draws
 from sroml.generators.model import GenerativeModel, accumulate, as_device
@@ -26,10 +27,6 @@ from sroml.generators.screen import Screen, draws_to_screen, judge, rows_to_scre
 
 MOST_OUTCOMES = 5_000
 Tensors = dict[str, Tensor]
-
-
-def look_like_returns(values: np.ndarray) -> bool:
-    return bool(-1 <= values.min() < 0) and has_return_size(values)
 
 
 class Law(NamedTuple):
@@ -62,13 +59,7 @@ class FittedModel(GenerativeModel):
     covariates: Covariates | None = field(default=None, init=False, repr=False)
 
     def _check(self) -> None:
-        if pd.api.types.is_list_like(self.nonnegative):
-            self._set(nonnegative=tuple(self.nonnegative))
-        elif not isinstance(self.nonnegative, bool | None):
-            raise InputError(
-                f"{self._name}'s nonnegative must be True, False or a list of outcomes, "
-                f"not {self.nonnegative!r}."
-            )
+        self._set(nonnegative=checked_choice(self.nonnegative, self._name))
 
     def __repr__(self) -> str:
         if self.training is None:
@@ -148,7 +139,7 @@ class FittedModel(GenerativeModel):
         values = self._modelled(torch.tensor(table.to_numpy())).numpy()
         spread = self._scaling_rows(values).std(0) * (np.ptp(self._scaling_rows(values), axis=0) > 0)
         constants = {"centre": self._scaling_rows(values).mean(0), "spread": spread}
-        if (floored := self._floored(table)).any():
+        if (floored := floored_outcomes(table, self.nonnegative, self._name)).any():
             constants["floor"] = np.where(floored, 0, -np.inf)
         model = self._with(
             training=table, outcomes=table.columns, parameters={}, constants={}, covariates=None
@@ -171,24 +162,6 @@ class FittedModel(GenerativeModel):
                 f"{self._name} needs at least {self._least_training} rows of history, not {len(table)}."
             )
         return table
-
-    def _floored(self, table: pd.DataFrame) -> np.ndarray:
-        """Which outcomes cannot be negative. A bill among returns never was, but its forecast may err."""
-        values = table.to_numpy()
-        never_negative = values.min(0) >= 0
-        if self.nonnegative is None:
-            return never_negative & (not look_like_returns(values))
-        if isinstance(self.nonnegative, bool):
-            floored = np.full(table.shape[1], self.nonnegative)
-        else:
-            check_labels(pd.Index(self.nonnegative), table.columns, "nonnegative", partial=True)
-            floored = table.columns.isin(self.nonnegative)
-        if (floored & ~never_negative).any():
-            raise InputError(
-                f"{self._name}'s nonnegative covers {listing(table.columns[floored & ~never_negative])}, "
-                "which have negative values. Correct the data, or leave them out of it."
-            )
-        return floored
 
     def _learned(self, latent_dim: int, parameters: Mapping[str, Any], constants: Mapping[str, Any]) -> Self:
         def tensors(arrays: Mapping[str, Any]) -> Tensors:

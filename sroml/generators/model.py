@@ -236,6 +236,15 @@ class GenerativeModel(Declaration):
                 f"The module {name} returned {values.shape[-1]} outcomes, but outcomes= has "
                 f"{len(self.labels)} labels. Give one label for each column."
             )
+        if (
+            torch.is_grad_enabled()
+            and not values.requires_grad
+            and any(x.requires_grad for x in parameters.values())
+        ):
+            raise InputError(
+                f"The module {name} gives no gradient in its parameters, so no worst case can be found. "
+                "Take torch.no_grad and detach out of its forward."
+            )
         if not values.detach().sum().isfinite():
             raise InputError(
                 f"The module {name} returned NaN or infinity. It must be finite for every normal z, and for "

@@ -108,10 +108,8 @@ def judge(
     kept, scores = moving[:: -(-len(moving) // _MOST_OUTCOMES) or 1], _energy_scores(draws, actual)
     checks = {"finite": _Check(float(np.isfinite(scores).mean()), 1, 1, "share of rows with finite draws")}
     if len(kept) and np.isfinite(scores).all():
-        history, picks = (
-            training[:, kept],
-            numpy_stream(seed, "screen").integers(len(training), size=draws.shape[:2]),
-        )
+        history = training[:, kept]
+        picks = numpy_stream(seed, "screen").integers(len(training), size=draws.shape[:2])
         scaled = (values / history.std(0) for values in (draws[..., kept], actual[:, kept], history[picks]))
         checks |= _checks(observed.columns[kept], *scaled)
     table = pd.DataFrame(checks.values(), pd.Index(checks, name="check"))

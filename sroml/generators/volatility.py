@@ -14,16 +14,8 @@ Array = TypeVar("Array", np.ndarray, Tensor)
 
 _LARGEST_SQUARE = 50.0  # bounds the variance, so that no simulated path explodes
 _DECAYS = (0.5, 0.7, 0.8, 0.86, 0.9, 0.93, 0.95, 0.97, 0.98)
-_SHARES = (
-    0.2,
-    0.4,
-    0.6,
-    0.7,
-    0.8,
-    0.9,
-    0.95,
-    0.98,
-)  # of the variance that past news sets: reaction / (1 - decay)
+# The share of the variance that past news sets: reaction / (1 - decay).
+_SHARES = (0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 _COMMONS = (0.0, 0.25, 0.5, 0.75)
 _MOST_ROWS = 2_500
 

@@ -22,19 +22,21 @@ class FirmPrior(Prior):
 
     def _describe(self) -> Outline:
         count, moves = len(self.ranks), self.ranks.columns.isin(self.moving)
-        links = Links.named(["rank"] * len(moves))
-        # The first and the last firm stand for the middle of their share of the range.
-        scores, own = (links.normal(x.to_numpy() * (1 - 1 / count)) for x in (self.ranks, self.firm))
+        # Ties narrow the range of a rank. Its ends lie half a firm beyond the first and the last.
+        least, most = self.ranks.min(), self.ranks.max()
+        margin = (most - least) / (2 * count)
+        table = pd.DataFrame({"logged": False, "first": least - margin, "last": most + margin})
+        scores, own = (Links.of(table).normal(x.to_numpy()) for x in (self.ranks, self.firm))
         mean, covariance = scores.mean(0), np.atleast_2d(np.cov(scores.T, ddof=0))
         covariance = (1 - _SHRINKAGE) * covariance + _SHRINKAGE * np.diag(np.diag(covariance))
         slopes = covariance[moves][:, ~moves] @ np.linalg.pinv(covariance[~moves][:, ~moves], hermitian=True)
-        columns = {
-            "mean": mean[moves] + slopes @ (own - mean)[~moves],
-            "link": "rank",
-            "lower": -1.0,
-            "upper": 1.0,
-            "anchor": self.firm[moves],
-            "scale": self.ranks.std()[moves],
-        }
-        table = pd.DataFrame(columns, self.ranks.columns[moves])
+        table = table[moves].assign(
+            first=table["first"].clip(lower=-1),
+            last=table["last"].clip(upper=1),
+            mean=mean[moves] + slopes @ (own - mean)[~moves],
+            lower=-1.0,
+            upper=1.0,
+            anchor=self.firm,
+            scale=self.ranks.std(),
+        )
         return Outline(table, covariance[moves][:, moves] - slopes @ covariance[~moves][:, moves])

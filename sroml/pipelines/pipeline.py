@@ -14,8 +14,9 @@ from sroml.core.errors import InputError, check_count, check_kind, listing
 from sroml.core.labels import as_vector, check_unique
 from sroml.core.months import as_months
 from sroml.data.panel import Panel
+from sroml.decisions.standard_losses import risk_aversion
 from sroml.pipelines import walking
-from sroml.pipelines.allocating import check_firms, check_problem, layer_for, risk_aversion
+from sroml.pipelines.allocating import check_firms, check_problem, layer_for
 from sroml.pipelines.examples import CHUNK, Inputs, interact
 from sroml.pipelines.networks import TorchPredictor
 from sroml.pipelines.policies import PipelinePolicy
@@ -132,7 +133,7 @@ class Pipeline(Declaration):
             covariance=as_frame(layer.covariance),
             variables=self.inputs.variables,
             labels=assets,
-            risk_aversion=risk_aversion(self.problem),
+            risk_aversion=risk_aversion(self.problem.loss),
             differentiable=self.model.differentiable,
             model=self.model,
             inputs=self.inputs,

@@ -44,7 +44,23 @@ class Predictor(Declaration):
         return torch.cat(parts).reshape(len(states), len(ranks))
 
 
-class Regressor(Predictor):
+class Scikit(Predictor):
+    """A predictor whose fitted form is a scikit-learn regressor, in its field `estimator`."""
+
+    @property
+    def _fitted(self) -> Any:
+        return self.estimator  # type: ignore[attr-defined]
+
+    def predict(self, features: Tensor) -> Tensor:
+        return predict_with(self._fitted, features)
+
+    def forecaster(self, ranks: Tensor) -> Forecaster:
+        from sroml.pipelines.frozen_trees import specialise
+
+        return specialise(self._fitted, ranks) or super().forecaster(ranks)
+
+
+class Regressor(Scikit):
     """A scikit-learn regressor. `Pipeline` wraps one for you, and fits a clone.
 
     A `random_state` left as None is set from the seed.
@@ -74,14 +90,6 @@ class Regressor(Predictor):
         estimator.set_params(**dict.fromkeys(unseeded, random_state(seed)))
         estimator.fit(train.matrix(), train.target.numpy())
         return self._with(estimator=estimator)
-
-    def predict(self, features: Tensor) -> Tensor:
-        return predict_with(self.estimator, features)
-
-    def forecaster(self, ranks: Tensor) -> Forecaster:
-        from sroml.pipelines.frozen_trees import specialise
-
-        return specialise(self.estimator, ranks) or super().forecaster(ranks)
 
 
 def predict_with(estimator: Any, features: Tensor) -> Tensor:

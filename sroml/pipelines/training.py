@@ -13,7 +13,8 @@ from sroml.core.seeds import numpy_stream
 from sroml.data.panel import Panel
 from sroml.decisions.allocation import FactorCovariance
 from sroml.decisions.outcomes import Outcomes
-from sroml.pipelines.allocating import layer_for, risk_aversion
+from sroml.decisions.standard_losses import risk_aversion
+from sroml.pipelines.allocating import layer_for
 from sroml.pipelines.descent import descend
 from sroml.pipelines.examples import Inputs, interact
 from sroml.pipelines.networks import Network
@@ -155,15 +156,13 @@ class Month(Outcomes):
     def __init__(self, task: Task, universe: Universe, state: Tensor) -> None:
         self.ranks, self.state = task.inputs.ranks(universe.panel, universe.rows), state
         self.layer = layer_for(task.problem, universe)
-        self.loss, self.aversion = self.layer.loss.aligned(universe.assets), risk_aversion(task.problem)
+        self.loss, self.aversion = self.layer.loss.aligned(universe.assets), risk_aversion(task.problem.loss)
         self.outcome, covariance = torch.tensor(universe.outcome), self.layer.covariance
         if not isinstance(covariance, FactorCovariance):
             spectrum, axes = np.linalg.eigh(covariance)
             covariance = FactorCovariance(0, (axes * np.sqrt(spectrum.clip(0))).T)
-        self.diagonal, self.factors = (
-            torch.from_numpy(covariance.diagonal),
-            torch.from_numpy(covariance.factors),
-        )
+        self.diagonal = torch.from_numpy(covariance.diagonal)
+        self.factors = torch.from_numpy(covariance.factors)
 
     @property
     def variances(self) -> Tensor:

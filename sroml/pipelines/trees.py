@@ -4,15 +4,14 @@ from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
-from torch import Tensor
 
 from sroml.core.errors import check_count, check_number
 from sroml.core.progress import progress_bar
 from sroml.pipelines.examples import Examples
-from sroml.pipelines.predictors import Forecaster, Predictor, check_size, predict_with, random_state
+from sroml.pipelines.predictors import Scikit, check_size, random_state
 
 
-class BoostedTrees(Predictor):
+class BoostedTrees(Scikit):
     """scikit-learn's histogram boosting, with the depth and the number of trees chosen on validation.
 
     Args:
@@ -68,9 +67,7 @@ class BoostedTrees(Predictor):
                 min_samples_leaf=max(5, len(train) // 100),
                 max_features=0.3,
                 max_bins=63,
-                early_stopping=bool(
-                    held
-                ),  # without X_val it would stop on a random split, and see the future
+                early_stopping=bool(held),  # without X_val it stops on a random split, and sees the future
                 n_iter_no_change=max(self.patience, least),
                 tol=0,
                 random_state=random_state(seed),
@@ -85,11 +82,3 @@ class BoostedTrees(Predictor):
                 bar.update()
             # Early stopping does not roll back to the best round, so the winner is grown again.
             return self._with(estimator=boost(*min(choices)[1:]))
-
-    def predict(self, features: Tensor) -> Tensor:
-        return predict_with(self.estimator, features)
-
-    def forecaster(self, ranks: Tensor) -> Forecaster:
-        from sroml.pipelines.frozen_trees import specialise
-
-        return specialise(self.estimator, ranks) or super().forecaster(ranks)

@@ -20,16 +20,14 @@ if TYPE_CHECKING:
 class _PipelineRule(Rule):
     pipeline: "Pipeline"
     panel: Panel
-    forecasts: (
-        Any  # a list, shared with the refitted rules, to which each adds its forecasts and training mean
-    )
+    forecasts: Any  # a list shared with the refitted rules. Each adds its forecasts and its training mean.
 
     @property
     def needs_holdings(self) -> bool:
         return self.pipeline.problem.needs_holdings
 
     def cost_rates(self, labels: pd.Index) -> np.ndarray:
-        return self.pipeline.problem.loss.among(labels).cost_rates(labels)
+        return self.pipeline.problem.loss.among(labels, self.panel.rows.assets).paid_rates(labels)
 
     def refitted(self, situation: Situation) -> Rule:
         past = self.panel.before(situation.date - 1)
@@ -40,7 +38,7 @@ class _PipelineRule(Rule):
         for situation in situations:
             month = situation.date - 1
             universe = Universe.of(self.panel, self.pipeline.risk, self.panel.locate(month))
-            layer = layer_for(self.pipeline.problem, universe, situation.holdings)
+            layer = layer_for(self.pipeline.problem, universe, situation.holdings, walking=True)
             yield Choice(layer(self._forecasts.loc[month].reindex(universe.assets).to_numpy()))
 
     @cached_property

@@ -12,7 +12,7 @@ from sroml.core.errors import InputError, check_count, check_kind
 from sroml.core.months import as_month
 from sroml.core.sweep import sweep
 from sroml.probing.probe import Probe
-from sroml.reports.explanation_plots import heat_map
+from sroml.reports.timeline_plot import heat_map
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

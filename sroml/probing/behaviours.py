@@ -114,9 +114,10 @@ class Near(Term):
 
 class Extreme(Term):
     sign: int
+    least: float = -math.inf  # set along with an automatic temperature
 
     def _penalty(self, values: Any) -> Any:
-        return self.sign * values
+        return (self.sign * values).clip(self.least, math.inf)
 
     def __repr__(self) -> str:
         return f"{'low' if self.sign > 0 else 'high'} {self.quantity}"

@@ -58,6 +58,16 @@ def judge(series: np.ndarray) -> tuple[float, float]:
     return float(np.fmax(*rhats).max()), float(effective_size(bulk).min())
 
 
+def split_rhat(series: np.ndarray) -> float:
+    """The worst plain split R̂ of series (chain, draw, variable). One chain's halves are compared too."""
+    half = series.shape[1] // 2
+    parts = np.concatenate([series[:, :half], series[:, half : 2 * half]])
+    if half < 2:
+        return np.nan
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(np.sqrt(1 + parts.mean(1).var(0, ddof=1) / parts.var(1).mean(0)).max())
+
+
 def has_drifted(before: Crowd, after: Crowd) -> bool:
     """Whether moves have shifted the walkers as a whole, which they cannot if those follow the target."""
     from scipy.special import chdtrc

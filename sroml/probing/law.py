@@ -86,6 +86,18 @@ class Law:
         states = self.links.natural(self.mean + positions @ self.root.T)
         return np.where(np.isnan(self._fixed), states, self._fixed)
 
+    def position(self, state: np.ndarray) -> np.ndarray | None:
+        """The position of one state, or None if the prior rules it out."""
+        way = np.nan_to_num(self.links.normal(state), posinf=_END, neginf=-_END) - self.mean
+        spread = np.linalg.norm(self.root, axis=1)
+        scaled = (
+            self.root[self.free] / spread[self.free, None],
+            (way / np.where(self.free, spread, 1))[self.free],
+        )
+        position = np.linalg.lstsq(*scaled)[0]
+        same = np.allclose(self.states(position[None])[0], state, rtol=1e-6, atol=1e-9 * spread)
+        return position if same and self.inside(position[None])[0] else None
+
     def pull_back(self, gradient: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """A gradient in the states as one in the positions."""
         return gradient * self.links.slopes(self.mean + positions @ self.root.T) @ self.root

@@ -1,42 +1,48 @@
 """How each variable is tied to the normal variable that a prior models."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 
 class Links(NamedTuple):
-    """Masks (k,). A `logged` variable is exp(z), a `ranked` one is 2Φ(z) − 1, and any other is z itself."""
+    """A `logged` variable is exp(z). One with ends lies Φ(z) of the way from `first` to `last`."""
 
     logged: np.ndarray
-    ranked: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
 
     @classmethod
-    def named(cls, links: Iterable[str]) -> "Links":
-        """From "log", "rank" or "none" for each variable."""
-        names = np.array(list(links))
-        return cls(names == "log", names == "rank")
+    def of(cls, table: pd.DataFrame) -> "Links":
+        """From whichever of these three columns a table of variables has."""
+        logged, first, last = table.reindex(columns=list(cls._fields)).to_numpy(float).T
+        return cls(logged == 1, first, last)
 
     def normal(self, values: np.ndarray) -> np.ndarray:
         """Values (..., k) as z, which is infinite at and beyond the ends of their range."""
         from scipy.special import ndtri
 
-        with np.errstate(divide="ignore"):
-            logs = np.log(np.maximum(values, 0))
-        return np.select(list(self), [logs, ndtri((np.clip(values, -1, 1) + 1) / 2)], values)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs, shares = np.log(np.maximum(values, 0)), (values - self.first) / (self.last - self.first)
+        return np.select([self.logged, self._ended], [logs, ndtri(shares.clip(0, 1))], values)
 
     def natural(self, normal: np.ndarray) -> np.ndarray:
-        from scipy.special import erf
+        from scipy.special import ndtr
 
-        values = normal.copy()
+        values, ended = normal.copy(), self._ended
         values[..., self.logged] = np.exp(normal[..., self.logged])
-        values[..., self.ranked] = erf(normal[..., self.ranked] / 2**0.5)
+        values[..., ended] = self.first[ended] + (self.last - self.first)[ended] * ndtr(normal[..., ended])
         return values
 
     def slopes(self, normal: np.ndarray) -> np.ndarray:
         """The derivative of `natural`."""
-        slopes = np.ones_like(normal)
+        slopes, ended = np.ones_like(normal), self._ended
         slopes[..., self.logged] = np.exp(normal[..., self.logged])
-        slopes[..., self.ranked] = (2 / np.pi) ** 0.5 * np.exp(-(normal[..., self.ranked] ** 2) / 2)
+        density = np.exp(-(normal[..., ended] ** 2) / 2) / np.sqrt(2 * np.pi)
+        slopes[..., ended] = (self.last - self.first)[ended] * density
         return slopes
+
+    @property
+    def _ended(self) -> np.ndarray:
+        return self.first < self.last

@@ -14,6 +14,7 @@ from sroml.core.errors import InputError
 from sroml.core.labels import row_name
 from sroml.reports import explanation_plots as plots
 from sroml.reports.page import write_report
+from sroml.reports.style import Panel, draw_grids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,10 +90,8 @@ def _medians(explanation: Explanation) -> pd.DataFrame:
 
 
 def _drivers(explanation: Explanation) -> str:
-    shift, unit = (
-        explanation.shift.from_prior,
-        explanation.probe.prior._outline.table.scale.replace(0, np.inf),
-    )
+    shift = explanation.shift.from_prior
+    unit = explanation.probe.prior._outline.table.scale.replace(0, np.inf)
     noise = explanation.states.std() / unit / math.sqrt(max(1, explanation.diagnostics.ess))
     notable = shift[
         shift.abs() > np.maximum(3 * noise[shift.index], _NOTABLE * _spread(explanation)[shift.index])
@@ -158,7 +157,7 @@ def _has_history(explanation: Explanation) -> bool:
     return history is not None and len(history) > 1
 
 
-def _panels(explanation: Explanation, classifier: Any) -> dict[str, plots.Panel]:
+def _panels(explanation: Explanation, classifier: Any) -> dict[str, Panel]:
     survey, prior, shift = explanation.survey, explanation.probe.prior, explanation.shift
     anchored = prior._outline.table.anchor.notna().any()
     moving = shift.index[prior._law.free[prior.variables.get_indexer(shift.index)]]
@@ -192,7 +191,7 @@ def _panels(explanation: Explanation, classifier: Any) -> dict[str, plots.Panel]
 def plot(explanation: Explanation, name: str | None, classifier: Any) -> Figure:
     if name == "regimes" and classifier is None:
         raise InputError('The regimes need a classifier, as in plot("regimes", classifier=...).')
-    return plots.draw(_panels(explanation, classifier), name)
+    return draw_grids(_panels(explanation, classifier), name)
 
 
 def report(explanation: Explanation, path: str | os.PathLike[str], classifier: Any) -> Path:
@@ -218,7 +217,7 @@ def report(explanation: Explanation, path: str | os.PathLike[str], classifier: A
         title="Explanation",
         question=question(explanation),
         answer=answer(explanation),
-        figures={_CAPTIONS[name]: plots.draw(panels, name) for name in panels},
+        figures={_CAPTIONS[name]: draw_grids(panels, name) for name in panels},
         tables=tables,
         diagnostics=dict(explanation.diagnostics.__getstate__()),
         settings={

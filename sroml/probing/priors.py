@@ -25,8 +25,9 @@ MOST_NUMBERS = 250_000_000  # in one table of states: 2 GB
 class Outline(NamedTuple):
     """All that a kind of prior has to state.
 
-    `table` has a row for each variable, and the columns `link` (see `Links`), `mean` (under that link),
-    `lower`, `upper`, `anchor` (NaN if there is none) and `scale` (the unit of an explanation's shift).
+    `table` has a row for each variable, and the columns `logged`, `mean` (of the normal variable behind it),
+    `lower`, `upper`, `anchor` (NaN if there is none) and `scale` (the unit of an explanation's shift). It may
+    have the other columns of `Links`.
     """
 
     table: pd.DataFrame
@@ -64,7 +65,7 @@ class Prior(Declaration):
         for name, value in (self.fixed or {}).items():
             table.loc[name, "fixed"] = value
         for name, row in table.dropna(subset="fixed").iterrows():
-            if not row.lower <= row.fixed <= row.upper or (row.link == "log" and row.fixed <= 0):
+            if not row.lower <= row.fixed <= row.upper or (row.logged and row.fixed <= 0):
                 raise InputError(
                     f"{name!r} is given as {row.fixed:g}, outside the prior's bounds "
                     f"({row.lower:g}, {row.upper:g}). Check its units, or widen the bounds."
@@ -75,7 +76,7 @@ class Prior(Declaration):
     def _law(self) -> Law:
         table, covariance, _ = self._outline
         mean, fixed, *bounds = table[["mean", "fixed", "lower", "upper"]].to_numpy().T
-        law = Law(table.index, mean, covariance, np.array(bounds), Links.named(table.link), fixed)
+        law = Law(table.index, mean, covariance, np.array(bounds), Links.of(table), fixed)
         stranded = ~law.free & np.isnan(fixed) & ((law.mean < law.lower) | (law.mean > law.upper))
         if stranded.any():
             raise InputError(
@@ -87,7 +88,7 @@ class Prior(Declaration):
     def _anchor(self) -> pd.Series:
         """The anchor state. Where there is none, the centre of the normal law stands in."""
         table = self._outline.table
-        centre = pd.Series(Links.named(table.link).natural(table["mean"].to_numpy()), table.index)
+        centre = pd.Series(Links.of(table).natural(table["mean"].to_numpy()), table.index)
         return table.anchor.fillna(centre).rename("anchor")
 
     @property
@@ -173,7 +174,7 @@ class GaussianPrior(Prior):
     def _describe(self) -> Outline:
         names, covariance = self.mean.index, self.covariance.to_numpy()
         table = pd.DataFrame(
-            {"mean": self.mean, "link": "none", "scale": np.sqrt(np.abs(np.diag(covariance)))}
+            {"mean": self.mean, "logged": False, "scale": np.sqrt(np.abs(np.diag(covariance)))}
         )
         for column, default in (("lower", -np.inf), ("upper", np.inf)):
             given = default if getattr(self, column) is None else getattr(self, column)

@@ -19,6 +19,7 @@ from sroml.probing.diagnostics import LEAST_ESS, Diagnostics
 from sroml.probing.explanation import BUDGET, Explanation
 from sroml.probing.moves import Moves
 from sroml.probing.priors import MOST_NUMBERS, Prior
+from sroml.probing.probability import event_probability
 from sroml.probing.run import Run, Survey
 from sroml.probing.samplers import MALA, Ensemble, Sampler
 from sroml.probing.target import BudgetSpent, Target
@@ -96,7 +97,7 @@ class Probe(Declaration):
             anchor_values=at_anchor,
             best=target.best,
             finished=main.finished and (side is None or side.finished or self.tau != "auto"),
-            unreachable=(side or main).unreachable and target.best.gap > 0,
+            unreachable=(side or main).unreachable,
             side_run=None if side is None else side.run,
         )
         return _answer(self, main.run, survey, target, ess, seed)
@@ -113,6 +114,8 @@ class Probe(Declaration):
             target.calibrate(survey.prior_positions, survey.prior_values)
             target.evaluations, target.best = spent, survey.best
             run = earlier.run.continued(target, ess, earlier.seed)
+        if survey.unreachable and target.best.gap == 0:
+            survey = survey._with(unreachable=False, finished=False)
         return _answer(self, run, survey._with(best=target.best), target, ess, earlier.seed)
 
     def _checked(self, ess: int, budget: int) -> tuple[int, int]:
@@ -125,7 +128,10 @@ class Probe(Declaration):
         if table.anchor.isna().all() or not anchor.between(table.lower, table.upper).all():
             return None
         with torch.no_grad():
-            return torch.cat(target.quantities(torch.tensor(anchor.to_numpy()[None]))).detach().numpy()
+            values = torch.cat(target.quantities(torch.tensor(anchor.to_numpy()[None]))).detach().numpy()
+        if (position := target.law.position(anchor.to_numpy())) is not None:
+            target.keep_best(position[None], values[None])
+        return values
 
 
 class _Sampled(NamedTuple):
@@ -160,24 +166,35 @@ def _sample(
     start: Crowd, sampler: Sampler, betas: np.ndarray | None, ess: int, seed: int, rng: np.random.Generator
 ) -> _Sampled:
     """Warm up and run. `betas` is None for an automatic temperature."""
-    target, finished = start.target, False
+    target = start.target
     tempering = Tempering(start, Moves.first(sampler, start.positions.shape[1]), rng)
-    with contextlib.suppress(BudgetSpent), target.limited(_TEMPERING_SHARE):
-        if betas is not None and not sampler.bare:
+    finished = _warm_up(tempering, betas)
+    for retries in reversed(range(_MOST_SURPRISES + 1)):
+        may_retry = finished and retries > 0 and target.left > 10 * len(start) + target.evaluations
+        run = _settled(tempering, betas, rng).continued(target, ess, seed, until_surprised=may_retry)
+        assert target.best is not None
+        refuted = tempering.unreachable and target.best.gap == 0
+        # After either of these the run so far becomes warm-up, since its states lack what it has just found.
+        if refuted and retries:
+            finished = _warm_up(tempering, betas)
+        elif may_retry and run.surprised:
+            with contextlib.suppress(BudgetSpent), target.limited(_TUNING_SHARE):
+                tempering.learn_from(run.crowd(target))
+        else:
+            break
+    return _Sampled(run, finished and not refuted, tempering.unreachable and not refuted)
+
+
+def _warm_up(tempering: Tempering, betas: np.ndarray | None) -> bool:
+    """Whether it reached its temperature, or ruled the events out."""
+    bare, finished = tempering.moves.sampler.bare, False
+    with contextlib.suppress(BudgetSpent), tempering.target.limited(_TEMPERING_SHARE):
+        if betas is not None and not bare:
             tempering.to_temperature(betas)
         finished = betas is not None or tempering.automatic()
-        if not sampler.bare:
+        if not bare:
             tempering.polish()
-    for retries in reversed(range(_MOST_SURPRISES + 1)):
-        spent = target.evaluations
-        may_retry = finished and retries > 0 and target.left > 10 * len(start) + spent
-        run = _settled(tempering, betas, rng).continued(target, ess, seed, until_surprised=may_retry)
-        if not (may_retry and run.surprised):
-            break
-        # The run so far becomes warm-up, since its states lack what it has just found.
-        with contextlib.suppress(BudgetSpent), target.limited(_TUNING_SHARE):
-            tempering.learn_from(run.crowd(target))
-    return _Sampled(run, finished, tempering.unreachable)
+    return finished
 
 
 def _settled(tempering: Tempering, betas: np.ndarray | None, rng: np.random.Generator) -> Run:
@@ -205,7 +222,7 @@ def _answer(probe: Probe, run: Run, survey: Survey, target: Target, ess: int, se
     probability = error = None
     if target.is_event.all():
         probability, error = (
-            (0.0, 0.0) if survey.unreachable else (survey.side_run or run).probability(target)
+            (0.0, 0.0) if survey.unreachable else event_probability(survey.side_run or run, target)
         )
     if not diagnostics.passed:
         fault = (

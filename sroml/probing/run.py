@@ -8,14 +8,13 @@ from sroml.core.declaration import Declaration
 from sroml.core.seeds import numpy_stream
 from sroml.probing.behaviours import Term
 from sroml.probing.crowd import POPULATIONS, Crowd
-from sroml.probing.diagnostics import MOST_RHAT, effective_size, judge
+from sroml.probing.diagnostics import MOST_RHAT, judge, split_rhat
 from sroml.probing.law import Law
 from sroml.probing.moves import GLOBAL, Moves
 from sroml.probing.target import Found, Target
 
 _KEPT_PER_EFFECTIVE = 50  # a slower run is thinned, so that its size follows what was asked for
 _SURPRISE = 0.08  # the share of all global proposals' weight that one of them may have
-_LEANING = 8  # the bridge trusts the proposals this much more, since the chains helped to fit them
 
 
 class Run(Declaration):
@@ -101,47 +100,21 @@ class Run(Declaration):
         energy = target.penalties(by_population(self.values)) @ (
             self.betas if self.betas.any() else target.scales
         )
-        if (
-            np.ptp(energy) > 1e-12 * np.abs(energy).max()
-        ):  # G is rightly constant where every state shows an event
+        # G is rightly constant where every state shows an event.
+        if np.ptp(energy) > 1e-12 * np.abs(energy).max():
             series = np.dstack([series, energy])
         rhat, ess = judge(series)
+        # Paths strung together hide a drift that all walkers share. Nor has warm-up vouched for bare ones.
+        paths = series.reshape(-1, len(self.positions), series.shape[2])
+        halves = paths if self.moves.sampler.bare else paths.swapaxes(0, 1).reshape(1, -1, series.shape[2])
+        if not (drift := split_rhat(halves)) <= MOST_RHAT:
+            rhat = float(np.maximum(rhat, drift))
         return self._with(rhat=rhat, ess=ess)
 
     def states(self, law: Law) -> np.ndarray:
         """(population, draw, variable)"""
         positions = by_population(self.positions)
         return law.states(positions.reshape(-1, law.dimension)).reshape(*positions.shape[:2], -1)
-
-    def probability(self, target: Target) -> tuple[float, float]:
-        """The event's prior mass and its standard error.
-
-        It is Z·E[exp(G/τ)], both taken inside the event. The normaliser Z comes from bridge sampling
-        between the chains and the global proposals, whose terms are bounded however badly the proposal fits.
-        """
-        from scipy.special import expit, logsumexp
-
-        positions, values = by_population(self.positions), by_population(self.values)
-        shown = ~target.misses(values).any(-1)
-        if not shown.any() or not len(self.log_weights):
-            return math.nan, math.nan
-        proposed = np.stack([self.moves.log_proposal(part, target) for part in positions])
-        sampled = target.log_density(positions, values, self.betas) - proposed
-        balance = np.log((self.ess if self.ess > 0 else 1) / self.tried / _LEANING)
-        log_z = logsumexp(self.log_weights) - np.log(self.tried)
-        for _ in range(30):
-            over, under = expit(self.log_weights - log_z + balance), expit(log_z - balance - sampled)
-            log_z += np.log(over.sum() / self.tried / under[shown].mean()) - balance
-        energy = np.where(shown, target.penalties(values) @ self.betas, -np.inf)
-        undone = np.exp(energy - energy.max())
-        reference = target.law.reference
-        mass = float(np.exp(log_z + energy.max() + np.log(undone[shown].mean()) - reference.log_mass))
-        influence = undone / undone.mean() - shown * under / (shown * under).mean()
-        chain_error = influence.std() / np.sqrt(effective_size(influence)) if np.ptp(influence) else 0
-        # A term is at most 1. Large ones are rare and often go unseen, so the variance allows for one more.
-        proposal_error = np.sqrt(max((over @ over + 1) / over.sum() ** 2 - 1 / self.tried, 0))
-        # Accepted proposals are in the chains too, so the two errors are added as if fully correlated.
-        return min(mass, 1.0), mass * float(np.hypot(chain_error + proposal_error, reference.mass_error))
 
 
 class Survey(Declaration):

@@ -68,10 +68,8 @@ def fit_sieve(crowd: Crowd, rng: np.random.Generator, *, on_trial: bool) -> Siev
     sieve = sieve._with(coefficients=coefficients, betas=betas)
     sieve = sieve._with(floor=_UNSEEN * float(np.exp(sieve.log_chance(positions, target)).mean()) + 1e-3)
     # It saves evaluations, but each good proposal that it is wrong about then weighs more.
-    chances, energy = (
-        np.exp(sieve.log_chance(positions[held], target)),
-        target.penalties(values[held]) @ pressure,
-    )
+    chances = np.exp(sieve.log_chance(positions[held], target))
+    energy = target.penalties(values[held]) @ pressure
     squares = np.exp(-2 * (energy - energy.min()))
     pays = squares.sum() > _WORTHWHILE * chances.mean() * (squares / chances).sum()
     return sieve if pays or not on_trial else None

@@ -10,7 +10,7 @@ import torch
 
 from sroml.core.declaration import Declaration
 from sroml.probing.batch import Batch
-from sroml.probing.behaviours import Near, Term
+from sroml.probing.behaviours import Extreme, Near, Term
 from sroml.probing.law import Law
 
 NEAR_TOLERANCE = 0.1
@@ -89,10 +89,10 @@ class Target:
     def _noted(self, positions: np.ndarray, tensors: list[torch.Tensor]) -> np.ndarray:
         values = np.stack([tensor.detach().numpy() for tensor in tensors], axis=1)
         if self.spreads is not None:
-            self._keep_best(positions, values)
+            self.keep_best(positions, values)
         return values
 
-    def _keep_best(self, positions: np.ndarray, values: np.ndarray) -> None:
+    def keep_best(self, positions: np.ndarray, values: np.ndarray) -> None:
         gaps = np.where((positions**2).sum(1) <= self.law.reach, self.gaps(values), np.inf)
         row = gaps.argmin()
         if self.best is None or gaps[row] < self.best.gap:
@@ -108,7 +108,14 @@ class Target:
             else term
             for term, spread in zip(self.terms, self.spreads, strict=True)
         )
-        self._keep_best(positions, values)
+        self.keep_best(positions, values)
+
+    def level_off(self, least: np.ndarray) -> None:
+        """Let each term that is no event fall no further than this."""
+        self.terms = tuple(
+            term._with(least=float(floor)) if isinstance(term, Extreme) else term
+            for term, floor in zip(self.terms, least, strict=True)
+        )
 
     @property
     def scales(self) -> np.ndarray:
@@ -125,7 +132,7 @@ class Target:
     def gaps(self, values: np.ndarray) -> np.ndarray:
         """How far each state is from the behaviour, in the quantities' spreads. Zero inside an event."""
         if not self.is_event.any():
-            return self.penalties(values) @ self.scales
+            return values * [getattr(term, "sign", 0) for term in self.terms] @ self.scales
         return np.sqrt(((self.misses(values) / self.spreads) ** 2).sum(-1))
 
     def log_density(self, positions: np.ndarray, values: np.ndarray, betas: np.ndarray) -> np.ndarray:

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from sroml.probing.balancing import MOST_TURNS, Balancing
 from sroml.probing.crowd import POPULATIONS, Crowd
-from sroml.probing.diagnostics import has_drifted
+from sroml.probing.law import IMPLAUSIBLE
 from sroml.probing.mixture import fit_mixture
-from sroml.probing.moves import GLOBAL, Moves
-from sroml.probing.search import Seen, far_and_wide, search
+from sroml.probing.moves import GLOBAL
+from sroml.probing.search import Seen, far_and_wide, search, wide_scales
 
 SHOWN = 0.9
 """Automatic τ makes at least this share of states show an event."""
@@ -18,10 +19,11 @@ DIVERGENCE = 2.0
 
 _MISSED = 0.07  # aimed at, so that sampling error rarely takes the share below SHOWN
 _KEPT = 0.3  # the effective share of particles that a step in temperature leaves
-_RENEWAL, _MOST_MOVES = 0.5, 14
-_MOST_STAGES, _MOST_POLISHES, _POLISH_TURNS = 200, 8, 40
+_RENEWAL = 0.5
+_MOST_STAGES = 200
 _DRIFT = 0.25  # standard deviations by which moves may change the mean of G in a crowd that is in balance
-_COMMON, _NEGLIGIBLE = 0.04, 1e-3
+_FURTHEST = 6.0  # standard deviations, beyond which a quantity counts as no higher or lower
+_PLATEAU = 0.95  # the share of particles on one value from which they say too little of G
 _STALLED, _PATIENCE = 0.02, 50  # a share of the gap or of the prior's spread; moves of the whole crowd
 _HARD, _LEAST_STAGES = 0.3, 3  # from this gain of the global move down, cooling is costly
 _CLEAR_GAP = 0.5  # in the prior's spreads. A search that ends closer than this is a close call.
@@ -30,15 +32,10 @@ Enough = Callable[[np.ndarray], bool]
 """Whether these normalised particle weights have gone far enough."""
 
 
-class Tempering:
-    """A crowd on its way from the prior to the target. It is valid after each step, if the budget ends.
+class Tempering(Balancing):
+    """A crowd on its way from the prior to the target."""
 
-    It is `balanced` once global moves have renewed all parts of it, and found nothing to correct.
-    """
-
-    def __init__(self, crowd: Crowd, moves: Moves, rng: np.random.Generator) -> None:
-        self.crowd, self.moves, self.rng, self.target = crowd, moves, rng, crowd.target
-        self.unreachable, self.balanced, self._prior_values = False, False, crowd.values
+    unreachable = False
 
     def to_temperature(self, betas: np.ndarray) -> None:
         """Go from the prior to a stated temperature."""
@@ -50,6 +47,7 @@ class Tempering:
 
     def automatic(self) -> bool:
         """Choose the temperature. Returns False if it could neither show the events nor rule them out."""
+        self.unreachable = False
         if not self._show_events():
             return self.unreachable
         if not self.target.is_event.all():
@@ -125,48 +123,17 @@ class Tempering:
         self.polish()
         return True
 
-    def _find_lost_modes(self) -> None:
-        """Tempering loses a mode that no slope leads to. Look for one, and let global moves fill it."""
-        crowd, target, mixture = self.crowd, self.target, self.moves.mixture
-        energy = target.penalties(crowd.values) @ crowd.betas
-        typical = np.quantile(energy, 0.95) + 1
-        seen = (target.penalties(self._prior_values) @ crowd.betas <= typical).mean()
-        if seen > _COMMON:  # the prior's own draws have shown every mode that matters
-            return
-        positions, values, log_weights = far_and_wide(
-            crowd, [0.6] if seen > _COMMON / 6 else [0.6, 0.9], self.rng
-        )
-        wide_energy = target.penalties(values) @ crowd.betas
-        lost = (wide_energy <= typical) & (mixture.defended.split_density(positions)[1][-1] > 0.5)
-        log_mass = np.median(crowd.log_density - mixture.defended.log_density(crowd.positions))
-        if np.logaddexp.reduce((log_weights - wide_energy)[lost]) < log_mass + np.log(_NEGLIGIBLE):
-            return
-        self._take_in(positions[lost])
-
-    def learn_from(self, walkers: Crowd) -> None:
-        """Take in the places where these walkers show that the proposal has too little mass."""
-        log_weights = walkers.log_density - self.moves.log_proposal(walkers.positions, self.target)
-        if len(walkers) == len(self.crowd):
-            self.crowd = walkers
-        self._take_in(walkers.positions[log_weights >= log_weights.max() - 1])
-
-    def _take_in(self, positions: np.ndarray) -> None:
-        """Offer the crowd states around these, until they have their right share."""
-        self._offer(positions, 0.5)
-        for _ in range(2):
-            self.moves.make(GLOBAL, self.crowd, self.rng)
-        self.polish()
-
-    def _offer(self, positions: np.ndarray, share: float) -> None:
-        # Only where they lie is learnt from them: they may be spread far wider than the target.
-        found = fit_mixture(np.tile(positions, (2, 1)), np.ones(2 * len(positions)))
-        mixture = self.moves.mixture.joined(found._with(spreads=found.spreads.clip(max=1)), share)
-        self.moves = self.moves._with(mixture=mixture)
-
     def _diverge(self) -> None:
         """Cool the terms that are no events, until the crowd is DIVERGENCE from where it started."""
         direction = self.target.scales * ~self.target.is_event
         beta = divergence = 0.0
+        energy = self.target.penalties(self.crowd.values) @ direction
+        if (energy == energy.max()).mean() >= _PLATEAU:
+            self._leave_plateau(direction, energy.max())
+            return
+        # A quantity with a long tail would outgrow the prior, and there would be no law to sample.
+        penalties = self.target.penalties(self.crowd.values)
+        self.target.level_off(np.minimum(penalties.mean(0) - _FURTHEST * penalties.std(0), penalties.min(0)))
         for _ in range(_MOST_STAGES):
             energy = self.target.penalties(self.crowd.values) @ direction
             lowest = energy <= energy.min() + 1e-6 + 1e-12 * abs(energy.min())
@@ -179,6 +146,31 @@ class Tempering:
             beta, divergence = beta + step, divergence + added(weights)
             if divergence >= DIVERGENCE:
                 return
+
+    def _leave_plateau(self, direction: np.ndarray, plateau: float) -> None:
+        """Where G is nearly always flat, cool until most states are those rare ones in which it is lower."""
+        from scipy.optimize import brentq
+        from scipy.special import logsumexp
+
+        target, betas = self.target, self.crowd.betas
+        positions, values, log_masses = far_and_wide(target, wide_scales(target), len(self.crowd), self.rng)
+        log_masses -= target.penalties(values) @ betas
+        log_masses -= logsumexp(log_masses)
+        below = target.penalties(values) @ direction < plateau - 1e-6
+        lower = np.flatnonzero(below & (log_masses > np.log(IMPLAUSIBLE)))
+        if not len(lower):
+            return
+        masses = np.exp(log_masses[lower] - logsumexp(log_masses[lower]))
+        target.level_off(
+            np.quantile(target.penalties(values[lower]), 0.1, 0, weights=masses, method="inverted_cdf")
+        )
+        depths = np.maximum(plateau - target.penalties(values[lower]) @ direction, 1e-9)
+        odds = np.log(SHOWN / (1 - SHOWN))
+        beta = brentq(lambda beta: logsumexp(log_masses[lower] + beta * depths) - odds, 0, 100 / depths.max())
+        self.crowd = self.crowd.rows(np.arange(len(self.crowd)), betas + beta * direction)
+        weights = np.exp(log_masses[lower] + beta * depths - odds)
+        rows = self.rng.choice(lower, len(lower), p=weights / weights.sum())
+        self._take_in(self._scouted(positions[rows], values[rows]))
 
     def _cool(self, direction: np.ndarray, enough: Enough, most: float = np.inf) -> tuple[float, np.ndarray]:
         """Add a step along `direction` to the betas: until `enough`, `most`, or too few particles count."""
@@ -218,36 +210,13 @@ class Tempering:
         ]
         self.moves = self.moves._with(mixture=fit_mixture(self.crowd.positions, weights.ravel()))
         self.crowd = self.crowd.rows(np.concatenate(rows), betas)
-        for _ in range(_MOST_MOVES):
+        for _ in range(MOST_TURNS):
             before = self.target.penalties(self.crowd.values) @ betas
-            self.moves = self.moves.stirred(self.crowd, self.rng, _RENEWAL, _MOST_MOVES)
+            self.moves = self.moves.stirred(self.crowd, self.rng, _RENEWAL, MOST_TURNS)
             after = self.target.penalties(self.crowd.values) @ betas
             if abs(before.mean() - after.mean()) <= max(_DRIFT, 3 / len(after) ** 0.5) * after.std() + 1e-6:
                 break
             self._refit()
-
-    def _refit(self) -> None:
-        self.moves = self.moves._with(mixture=fit_mixture(self.crowd.positions, np.ones(len(self.crowd))))
-
-    def polish(self) -> None:
-        """Refit the proposal and renew the crowd with it, until that changes nothing but by chance."""
-        self.balanced, lagging, quiet = False, None, 0
-        for _ in range(_MOST_POLISHES):
-            self._refit()
-            if lagging is not None:
-                self._offer(lagging, 0.2)
-            before = self.crowd.rows(np.arange(len(self.crowd)))
-            turns = _POLISH_TURNS if self.moves.main == GLOBAL else _MOST_MOVES
-            self.moves = self.moves.stirred(self.crowd, self.rng, 1.0, turns)
-            renewed = self.moves.main == GLOBAL and self.moves.gains[GLOBAL] * _POLISH_TURNS > 0.5
-            lagging = self.moves.lagging(self.crowd) if renewed else None
-            quiet = quiet + 1 if lagging is None and not has_drifted(before, self.crowd) else 0
-            # Modes trade walkers slowly, so one quiet round says too little of their shares.
-            if quiet > (
-                renewed and self.moves.mixture.modes(before.positions, np.ones(len(before))).std() > 0
-            ):
-                self.balanced = renewed
-                return
 
 
 def _added_divergence(weights: np.ndarray, energy: np.ndarray, beta: float) -> float:

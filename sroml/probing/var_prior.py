@@ -132,8 +132,8 @@ class VARPrior(Prior):
         return self.history
 
     @property
-    def _links(self) -> list[str]:
-        return ["log" if name in self.log else "none" for name in self._fitted.columns]
+    def _links(self) -> Links:
+        return Links.of(pd.DataFrame({"logged": self._fitted.columns.isin(self.log)}))
 
     def _state(self, at: Any) -> pd.Series:
         history = self._fitted
@@ -152,7 +152,7 @@ class VARPrior(Prior):
     @cached_property
     def _standard(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The standardised history, with the level and the unit (zero for a constant) that undo that."""
-        values = Links.named(self._links).normal(self._fitted.to_numpy())
+        values = self._links.normal(self._fitted.to_numpy())
         varies = np.ptp(values, axis=0) > 0
         level, unit = np.where(varies, values.mean(0), values[0]), varies * values.std(0)
         return (values - level) / np.where(varies, unit, 1), level, unit
@@ -165,13 +165,11 @@ class VARPrior(Prior):
 
     def _describe(self) -> Outline:
         history, (_, level, unit) = self._fitted, self._standard
-        anchor = level if self.anchor is None else Links.named(self._links).normal(self.anchor.to_numpy())
+        anchor = level if self.anchor is None else self._links.normal(self.anchor.to_numpy())
         mean, covariance = self._moments((anchor - level) / np.where(unit > 0, unit, 1))
-        table = pd.DataFrame({"mean": level + unit * mean, "link": self._links}, history.columns)
-        table["scale"], table["anchor"] = (
-            history.std() * (unit > 0),
-            np.nan if self.anchor is None else self.anchor,
-        )
+        table = pd.DataFrame({"mean": level + unit * mean, "logged": self._links.logged}, history.columns)
+        table["scale"] = history.std() * (unit > 0)
+        table["anchor"] = np.nan if self.anchor is None else self.anchor
         table["lower"], table["upper"] = -np.inf, np.inf
         if self.bounds is not None:
             lower = history.min() - table.scale

@@ -57,7 +57,7 @@ class Adversary:
         """
         geometry, (dates, decisions, points, tolerances, teams) = self.geometry, party
         values, slopes, gradients = self.at(dates, decisions, points)
-        found = Peaks(points.clone(), values.clone(), slopes)
+        found = Peaks(points.clone(), values.clone(), slopes.clone())
         rows = torch.arange(len(dates), device=dates.device)
         uphill = geometry.uphill(dates, points, gradients)
         lengths, promise = torch.ones_like(values), row_dots(gradients, uphill)
@@ -93,7 +93,7 @@ class Adversary:
         self, decision: Tensor, known: Tensor | None, tolerance: float, count: int = 6, turn: int = 0
     ) -> Tensor:
         """The worst move found for one date's decision (1, d). It is at least as bad as the `known` one."""
-        first = decision.new_zeros(1, dtype=torch.long)
+        first = self.objective.first
         fresh = self.random_starts(first, count, turn)[0], self.restarts(first, decision, count, turn)[0]
         starts = torch.cat([self.linearised(first, decision), *fresh])
         if known is not None:
@@ -132,10 +132,8 @@ class Adversary:
         if (labels := objective.model.labels) is not None:  # dealt out by name, so that order does not matter
             ranks = label_order(labels).argsort()
             tilts, blends = tilts[:, ranks], blends[:, ranks]
-        rows, which = (
-            dates.repeat_interleave(pairs),
-            torch.arange(pairs, device=dates.device).repeat(len(dates)),
-        )
+        rows = dates.repeat_interleave(pairs)
+        which = torch.arange(pairs, device=dates.device).repeat(len(dates))
 
         def feature_gradients(rows: Tensor, which: Tensor) -> tuple[Tensor, ...]:
             spread = objective.nominal(rows).variances.sqrt()
@@ -157,9 +155,8 @@ class Adversary:
             gradients == 0, noise * torch.where(lengths > 0, lengths, 1) / size**0.5, gradients
         )
         points = self.geometry.steepest(rows, gradients)
-        return torch.stack([points, self.geometry.retract(rows, -points)], 1).view(len(dates), -1, size)[
-            :, :count
-        ]
+        opposite = self.geometry.retract(rows, -points)
+        return torch.stack([points, opposite], 1).view(len(dates), -1, size)[:, :count]
 
 
 def _is_following(found: Peaks, teams: Tensor, rows: Tensor, points: Tensor) -> Tensor:
@@ -168,8 +165,7 @@ def _is_following(found: Peaks, teams: Tensor, rows: Tensor, points: Tensor) -> 
         0, teams, found.values, "amax", include_self=False
     )
     highest = (found.values == heights[teams]).nonzero()[:, 0]
-    leaders = torch.zeros_like(teams).scatter_reduce(0, teams[highest], highest, "amin", include_self=False)[
-        teams[rows]
-    ]
+    leaders = torch.zeros_like(teams).scatter_reduce(0, teams[highest], highest, "amin", include_self=False)
+    leaders = leaders[teams[rows]]
     apart = found.points[leaders].sub_(points)
     return (leaders != rows) & (row_dots(apart, apart) <= SAME_PEAK * row_dots(points, points))

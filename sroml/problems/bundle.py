@@ -10,6 +10,7 @@ from sroml.core.errors import InputError
 from sroml.decisions.program import Program, Step
 
 CROWDED = 5
+STIFFEST = 1e18
 
 
 class Bundle:
@@ -22,7 +23,8 @@ class Bundle:
         self.program, self.centre, self.metric, self.convex = program, start, metric, convex
         self.value, self.lower_bound, self.gap, self.promise = -np.inf, -np.inf, np.inf, np.inf
         self.stiffness, self.steps, self.stalls, self.kinked = 1.0, 0, 0, False
-        self.opening_metric = metric
+        self.opening_metric, self.gentlest = metric, np.inf  # the least that the loss has sloped, in units
+        self.puzzled = False  # the last plane lies too high at the centre to be believed
         self.doubt = np.inf if convex else 0.0  # a plane this far above the loss found is still believed
         self.last: Step | None = None
         # Rows of [value, slope, point]: all the planes, and those of the generators held at the centre.
@@ -43,6 +45,8 @@ class Bundle:
 
     def learn(self, values: np.ndarray, slopes: np.ndarray) -> None:
         """Take in the losses of some generators at the centre. An empty place has the value −∞."""
+        if not self.convex and len(self.held) and values.max() > self.found + self.doubt:
+            self.stiffness, self.stalls = min(self.stiffness, 1.0), 0  # it was the adversary that had lagged
         self.held = self._add(self.centre, values, slopes)
         if values.max() > self.value + 2 * self.gap:  # the steps that led here were too bold
             self.metric, self.stiffness, self.stalls = self.opening_metric, 1.0, 0
@@ -87,9 +91,9 @@ class Bundle:
 
     def judge(self, trial: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> bool:
         """Take in the same generators' losses at the trial, and say whether it became the centre."""
-        worst = int(values.argmax())
+        worst, self.puzzled = int(values.argmax()), False
         if not np.isfinite(values[worst] + slopes[worst].sum()):  # outside the domain of a user's loss
-            self.stiffness *= 10
+            self.stiffness = min(10 * self.stiffness, STIFFEST)
             return False
         planes = self._add(trial, values, slopes)
         # Where many planes meet, what looks like curvature is a kink, which the planes already describe.
@@ -100,11 +104,10 @@ class Bundle:
         gain = min(gain, self.promise)  # the planes may know better than an adversary that stopped short
         rounding = 1e-14 * (abs(self.value) + np.abs(slopes[worst]) @ np.abs(trial))
         if gain < 0.05 * self.promise - rounding:
-            if (
-                not self.convex
-                and values[worst] + slopes[worst] @ (self.centre - trial) > self.found + self.doubt
-            ):
-                self.stiffness *= 4  # this plane will be lowered, so only a shorter step avoids the trial
+            at_centre = values[worst] + slopes[worst] @ (self.centre - trial)
+            self.puzzled = not self.convex and at_centre > self.found + self.doubt
+            if self.puzzled:  # this plane will be lowered, so only a shorter step avoids the trial
+                self.stiffness = min(4 * self.stiffness, STIFFEST)
             elif not smooth and gain < -2 * self.promise:
                 self.stiffness = min(self.stiffness * 1.3, 1e3)
             return False
@@ -119,6 +122,7 @@ class Bundle:
         planes = np.empty((len(values), self.planes.shape[1]))
         planes[:, 0], planes[:, 1 : 1 + len(point)], planes[:, 1 + len(point) :] = values, slopes, point
         self.planes = np.concatenate([self.planes, planes[values > -np.inf]])
+        self.gentlest = min(self.gentlest, np.abs(slopes[values.argmax()] * self.program.units).max())
         return planes
 
     def _forget_twins(self, slope: np.ndarray, newest: int) -> None:

@@ -62,10 +62,8 @@ def _score(
     if result.returns is None or not all(term.portfolio for _, term in problem.loss.terms):
         return result.losses.mean()
     # A variance or a tail shows only over many rows, so the net returns serve as one asset's draws.
-    returns, whole = (
-        Outcomes(torch.tensor(result.returns.to_numpy())[:, None]),
-        torch.ones(1, dtype=torch.float64),
-    )
+    returns = Outcomes(torch.tensor(result.returns.to_numpy())[:, None])
+    whole = torch.ones(1, dtype=torch.float64)
     terms = (
         (weight, term._with(kappa=0) if isinstance(term, MeanVariance) else term)
         for weight, term in problem.loss.terms

@@ -70,14 +70,10 @@ def certify(solution: "Solution", delta: float, draws: int | None, given: dict[s
     count = min(10 * solution.settings.count, 20_000) if draws is None else draws
     count = max(check_count(count, "draws"), 10 * SECTIONS)
     objective = instance.objective(latent=instance.draw(count, "certificate", independent=True))
-    program, first = (
-        instance.program(solution.date),
-        torch.zeros(1, dtype=torch.long, device=objective.theta.device),
-    )
-    decision, costs = (
-        objective.theta.new_tensor(solution.decision.to_numpy())[None],
-        program.costs(solution.decision.to_numpy()),
-    )
+    program = instance.program(solution.date)
+    first = objective.first
+    decision = objective.theta.new_tensor(solution.decision.to_numpy())[None]
+    costs = program.costs(solution.decision.to_numpy())
 
     move = None
     if (adversary := instance.adversary(objective)) is not None:
@@ -160,7 +156,5 @@ def _in_latent(objective: Objective, worst: Outcomes, move: Tensor | None) -> fl
         return torch.linalg.matrix_norm(worst.loading, 2).max().item()
     latent = objective.latent.values
     nudges = 0.1 * latent.roll(1, 0)
-    nudged = replace(objective, latent=Latent(latent + nudges)).outcomes(
-        latent.new_zeros(1, dtype=torch.long), move
-    )
+    nudged = replace(objective, latent=Latent(latent + nudges)).outcomes(objective.first, move)
     return ((nudged.values - worst.values).norm(dim=-1) / nudges.norm(dim=1)).max().item()

@@ -51,13 +51,8 @@ class Contest:
         algorithm: Algorithm,
         tick: Callable[[], Any],
     ) -> None:
-        self.objective, self.adversary, self.dates, self.algorithm, self.tick = (
-            objective,
-            adversary,
-            dates,
-            algorithm,
-            tick,
-        )
+        self.objective, self.adversary, self.dates = objective, adversary, dates
+        self.algorithm, self.tick = algorithm, tick
         self.bundles = [Bundle(o.program, o.start, o.metric, objective.loss.is_convex) for o in openings]
         self.scales = np.array([opening.scale for opening in openings])
         self.sharpness, self.found = np.zeros(len(dates)), np.zeros(len(dates))
@@ -122,16 +117,21 @@ class Contest:
                 self._keep(
                     [rows[at] for at in moved], Peaks(points[moved], values[moved], slopes[moved]), sort=False
                 )
+            puzzled = [at for at, row in enumerate(rows) if self.bundles[row].puzzled]
+            if puzzled and self.adversary is not None:  # those generators may be worse at the centre too
+                self._challenge(
+                    [rows[at] for at in puzzled], points[puzzled], values[puzzled] > -torch.inf, 0, 1
+                )
             self.tick()
 
     def _propose(self, row: int) -> Any:
         bundle = self.bundles[row]
         # A loss with very many kinks closes its last digits slowly, and they are worth less than the time.
         patience = 10 ** max(bundle.steps / (60 + 2 * len(bundle.centre)) - 1, 0)
-        aim = min(NOMINAL_AIM * patience, NOMINAL_GAP / 2) * self.scales[row]
-        return bundle.propose(
-            max(aim, min(AIM * patience, GAP / 2) * min(self.sharpness[row], self.scales[row] * 10))
-        )
+        # A steep wall, such as a penalty, says nothing of how much the loss varies among good decisions.
+        scale = min(self.scales[row], max(100 * bundle.gentlest, 1e-6 * self.scales[row]))
+        aim = min(NOMINAL_AIM * patience, NOMINAL_GAP / 2) * scale
+        return bundle.propose(max(aim, min(AIM * patience, GAP / 2) * min(self.sharpness[row], scale * 10)))
 
     def _answer(self, rows: list[int], decisions: Tensor) -> Peaks:
         """The answers to trial decisions, (rows, adversaries, ...)."""
@@ -152,22 +152,28 @@ class Contest:
         """Look for worse generators at each centre, from those kept and from fresh starts."""
         assert self.adversary is not None
         centres, count = self._centres(rows), getattr(self.algorithm, "starts", 4)
-        starts, chosen = self.points[rows], self.kept[rows]
-        if turn > 0 or self.algorithm.remembers:
-            if turn > 0 and self.algorithm.remembers:
-                fresh = self.adversary.restarts(self.dates[rows], centres, count, turn)
-            else:
-                fresh = self.adversary.random_starts(self.dates[rows], count, turn)
-            starts = torch.cat([starts, fresh], 1)
-            chosen = torch.cat([chosen, chosen.new_ones(len(rows), count)], 1)
+        fresh = self.points[rows, :0]
+        if turn > 0 and self.algorithm.remembers:
+            fresh = self.adversary.restarts(self.dates[rows], centres, count, turn)
+        elif turn > 0 or self.algorithm.remembers:
+            fresh = self.adversary.random_starts(self.dates[rows], count, turn)
         if turn == 0:
-            first = self.adversary.at(self.dates[rows], centres, starts[:, 0]).values
+            first = self.adversary.at(self.dates[rows], centres, self.points[rows, 0]).values
             self.sharpness[rows] = (first - self._nominal(rows)).abs().cpu().numpy()
-        tolerances = self._tolerances(rows) * (0.25 if turn else 30)  # the opening search may be rough
-        peaks = self._each(rows, centres, starts, chosen, tolerances, partial(Adversary.climb, steps=60))
-        peaks = self._keep(rows, peaks, sort=True)
-        self._learn(rows, peaks.values, peaks.slopes)
+        looseness = 0.25 if turn else 30  # the opening search may be rough
+        self._challenge(rows, fresh, self.kept.new_ones(fresh.shape[:2]), 60, looseness)
         self.tick()
+
+    def _challenge(
+        self, rows: list[int], starts: Tensor, chosen: Tensor, steps: int, looseness: float
+    ) -> None:
+        """Climb at each centre from the generators kept and from the chosen starts, and keep the worst."""
+        starts, chosen = torch.cat([self.points[rows], starts], 1), torch.cat([self.kept[rows], chosen], 1)
+        climb, tolerances = partial(Adversary.climb, steps=steps), looseness * self._tolerances(rows)
+        peaks = self._keep(
+            rows, self._each(rows, self._centres(rows), starts, chosen, tolerances, climb), sort=True
+        )
+        self._learn(rows, peaks.values, peaks.slopes)
 
     def _each(
         self,

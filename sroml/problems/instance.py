@@ -168,6 +168,9 @@ class Instance:
         )
         return means.cpu()
 
+    @quiet_blas
+    @torch.inference_mode(False)
+    @torch.no_grad()
     def solve(self, tick: Callable[[int], Any] = lambda finished: None) -> list[Answer]:
         """Each date's answer. `tick` hears of each step, with the number of dates that it finished."""
         programs = [self.program(date) for date in self.dates]
@@ -178,9 +181,6 @@ class Instance:
             tick(len(programs[rows]))
         return answers
 
-    @quiet_blas
-    @torch.inference_mode(False)
-    @torch.no_grad()
     def _solve_batch(
         self, objective: Objective, programs: list[Program], tick: Callable[[], Any]
     ) -> list[Answer]:

@@ -58,6 +58,11 @@ class Objective:
     def distinct_dates(self) -> Tensor:
         return torch.arange(1 if self.contexts is None else len(self.contexts), device=self.theta.device)
 
+    @property
+    def first(self) -> Tensor:
+        """`dates` for one row, on the first date."""
+        return self.distinct_dates[:1]
+
     @cached_property
     def _positions(self) -> Tensor:
         sizes = [math.prod(shape) for shape in self.model.parameter_shapes.values()]
@@ -140,7 +145,8 @@ class Objective:
         found = Evaluation(*in_chunks(evaluate, self.numbers_per_row, dates, decisions, points))
         if not (found.values.sum() + found.slopes.sum() + found.gradients.sum()).isfinite():
             raise self.not_finite(
-                "for some generator in the ball. Lower rho, or make the loss finite everywhere"
+                "at some feasible decision, for some generator in the ball. Make both finite there, as by "
+                "adding 1e-12 inside a logarithm or a root, or lower rho"
             )
         return found
 

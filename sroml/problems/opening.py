@@ -11,6 +11,8 @@ from sroml.core.errors import InputError
 from sroml.decisions.program import Program
 from sroml.problems.objective import Objective
 
+_WALL = 1e3  # a step that meets a slope this many times the usual one is too wide to measure curvature
+
 
 class Opening(NamedTuple):
     program: Program
@@ -79,10 +81,16 @@ def _curvature(objective: Objective, dates: Tensor, points: Tensor, units: Tenso
     """Differences of slopes over a wide step, which see the bend of a loss with kinks as well."""
     size = points.shape[1]
     step = 0.2 * (points / units).norm(dim=1).clamp(0.02, 1)[:, None, None]
-    offsets = step * torch.diag_embed(units)
-    values, slopes = objective.at_nominal(
-        dates, points[:, None] + torch.cat([offsets[:, :1] * 0, offsets, -offsets], 1)
-    )
+    for left in reversed(range(6)):
+        offsets = step * torch.diag_embed(units)
+        tried = points[:, None] + torch.cat([offsets[:, :1] * 0, offsets, -offsets], 1)
+        values, slopes = objective.at_nominal(dates, tried)
+        steepness = (slopes * units[:, None]).abs().amax(2).nan_to_num(0, torch.inf)
+        walled = (steepness.amax(1) > _WALL * steepness[:, 0]) & (steepness[:, 0] > 0)
+        walled &= steepness.amax(1) > _WALL * steepness.median(1).values
+        if not (left and walled.any()):
+            break
+        step = torch.where(walled[:, None, None], step / 5, step)
     if not (values[:, 0].sum() + slopes[:, 0].sum()).isfinite():
         raise objective.not_finite(
             "at the first decision tried, the feasible one nearest to zero. "

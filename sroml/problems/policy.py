@@ -8,10 +8,11 @@ import pandas as pd
 import torch
 
 from sroml.core.errors import ConvergenceWarning, InputError, warn
+from sroml.decisions.standard_losses import risk_aversion
 from sroml.probing.batch import Batch, Decisions
 from sroml.probing.policy import Policy
 from sroml.problems.instance import Date, Instance, Settings
-from sroml.problems.stress import contexts_in
+from sroml.problems.stress import contexts_in, with_stress
 
 if TYPE_CHECKING:
     from sroml.problems.problem import DecisionProblem
@@ -50,7 +51,7 @@ class ProblemPolicy(Policy):
             outcome=outcome,
             covariance=model.training.cov() * settings.horizon if paired else None,
             labels=labels,
-            risk_aversion=getattr(problem.loss.terms[0][1], "risk_aversion", 1.0),
+            risk_aversion=risk_aversion(problem.loss),
             differentiable=False,
             problem=problem,
             history=history,
@@ -73,12 +74,8 @@ class ProblemPolicy(Policy):
         problem, horizon = self.problem, self.settings.horizon
         variables = self._numeric_covariates() if batch.variables is None else batch.variables
         states, repeats = batch.columns(variables, "The policy").detach().unique(dim=0, return_inverse=True)
-        contexts = contexts_in(problem.generator, self.history, self.covariates, states, variables, horizon)[
-            :, None
-        ]
-        if problem.stress is not None:
-            stressed = problem.stress.contexts(problem.generator, self.history, self.covariates, horizon)
-            contexts = torch.cat([contexts, stressed.expand(len(states), -1, -1)], 1)
+        own = contexts_in(problem.generator, self.history, self.covariates, states, variables, horizon)
+        contexts = with_stress(problem.stress, own, problem.generator, self.history, self.covariates, horizon)
         instance = Instance(problem, [Date(x, self.holdings) for x in contexts], self.settings)
         answers = instance.solve()
         if not all(answer.converged for answer in answers):

@@ -17,9 +17,9 @@ from sroml.core.labels import (
     check_finite,
     check_returns,
     check_unique,
-    has_return_size,
+    look_like_returns,
 )
-from sroml.decisions.allocation import AllocationLayer, allocation_layer
+from sroml.decisions.allocation import AllocationLayer
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.losses import as_loss
 from sroml.generators.model import GenerativeModel
@@ -29,7 +29,7 @@ from sroml.problems.calibration import calibrate
 from sroml.problems.instance import Date, Instance, Settings
 from sroml.problems.policy import ProblemPolicy
 from sroml.problems.solution import Solution, solve_all, warn_unconverged
-from sroml.problems.stress import Stress
+from sroml.problems.stress import Stress, with_stress
 from sroml.problems.walking import backtest
 
 
@@ -151,9 +151,10 @@ class DecisionProblem(Declaration):
             getattr(decision, "decision", decision), "The decision", instance.labels, missing=0
         )
         objective = instance.objective()
-        first = torch.zeros(1, dtype=torch.long, device=objective.theta.device)
         with torch.no_grad():
-            value = objective.value(objective.theta.new_tensor(vector[None]), objective.nominal(first)).item()
+            value = objective.value(
+                objective.theta.new_tensor(vector[None]), objective.nominal(objective.first)
+            ).item()
         if np.isnan(value):
             raise objective.not_finite("at this decision")
         return value + float(self.loss.cost_rates(instance.labels) @ np.abs(vector - instance.holdings(date)))
@@ -247,7 +248,7 @@ class DecisionProblem(Declaration):
 
     def layer(self, covariance: Any, holdings: Any = None) -> AllocationLayer:
         """The allocation as a differentiable torch callable, from forecasts (batch, n) to weights."""
-        return allocation_layer(self.loss, self.feasible_set, covariance, holdings)
+        return AllocationLayer(self.loss, self.feasible_set, covariance, holdings)
 
     # For the rest of the package.
 
@@ -281,11 +282,12 @@ class DecisionProblem(Declaration):
         self, context: Any, covariates: Any, holdings: Any, horizon: int, barred: tuple[Any, ...] = ()
     ) -> Date:
         x = self.generator.condition(context, covariates, horizon)
-        contexts = None if x is None else x[None]
-        if self.stress is not None:
-            stressed = self.stress.contexts(self.generator, context, covariates, horizon)
-            contexts = stressed if contexts is None else torch.cat([contexts, stressed])
-        return Date(contexts, holdings, barred)
+        if x is None and self.stress is None:
+            return Date(None, holdings, barred)
+        own = torch.empty(1, 0) if x is None else x[None]  # a model without an x is refused for the stress
+        return Date(
+            with_stress(self.stress, own, self.generator, context, covariates, horizon)[0], holdings, barred
+        )
 
     def decision_labels(self, outcomes: pd.Index) -> pd.Index:
         if self.decisions is not None:
@@ -300,11 +302,7 @@ class DecisionProblem(Declaration):
         """Whether decisions are weights. For a user's own loss they are if outcomes look like returns."""
         if built_in := [term for _, term in self.loss.terms if term.paired]:
             return any(term.portfolio for term in built_in)
-        return (
-            self.decision_labels(labels).equals(labels)
-            and has_return_size(outcomes)
-            and bool((outcomes < 0).any())
-        )
+        return self.decision_labels(labels).equals(labels) and look_like_returns(outcomes)
 
     def _checked(self, context: Any) -> Any:
         """A built-in generator's history, checked in full although the generator may read only its end."""

@@ -77,7 +77,7 @@ class Solution(Declaration):
             return 0.0
         reference = self.instance.reference(self.instance.objective())
         with torch.no_grad():
-            return outcome_change(reference, self._first, self._move).sqrt().item()
+            return outcome_change(reference, reference.first, self._move).sqrt().item()
 
     def worst_changes(self) -> pd.DataFrame:
         """What the adversary did to each outcome's mean, volatility and mean correlation with the others."""
@@ -87,12 +87,13 @@ class Solution(Declaration):
         """The solve's draws of the outcomes, under the fitted generator and under the worst one."""
         objective = self.instance.objective()
         with torch.no_grad():
-            nominal = objective.nominal(self._first)
-            worst = nominal if self.move is None else objective.outcomes(self._first, self._move)
+            nominal = objective.nominal(objective.first)
+            worst = nominal if self.move is None else objective.outcomes(objective.first, self._move)
         labels = self.instance.outcome_labels
-        return pd.DataFrame(nominal.values[0].cpu().numpy(), columns=labels), pd.DataFrame(
-            worst.values[0].cpu().numpy(), columns=labels
+        fitted, moved = (
+            pd.DataFrame(draws.values[0].cpu().numpy(), columns=labels) for draws in (nominal, worst)
         )
+        return fitted, moved
 
     def certificate(
         self, delta: float = 0.05, *, draws: int | None = None, lipschitz: dict[str, float] | None = None
@@ -125,22 +126,15 @@ class Solution(Declaration):
 
     def path(self, rhos: Sequence[float] | None = None, *, progress: bool = True) -> dict[float, "Solution"]:
         """The solution at each radius: by default zero, and from an eighth to four times this one."""
-        radii = (
-            sorted({self.problem.rho * factor for factor in (0, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4)})
-            if rhos is None
-            else rhos
-        )
-        solutions = {}
-        with progress_bar("Path over rho", len(radii), show=progress, unit="solve") as bar:
-            for rho in radii:
-                same = rho == self.problem.rho
-                solutions[rho] = (
-                    self
-                    if same
-                    else solve_all(
-                        self.problem.with_rho(rho), [self.date], self.settings._with(algorithm=None), False
-                    )[0]
-                )
+        if rhos is None:
+            rhos = sorted({self.problem.rho * factor for factor in (0, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4)})
+        solutions, settings = {}, self.settings._with(algorithm=None)
+        with progress_bar("Path over rho", len(rhos), show=progress, unit="solve") as bar:
+            for rho in rhos:
+                if rho == self.problem.rho:
+                    solutions[rho] = self
+                else:
+                    (solutions[rho],) = solve_all(self.problem.with_rho(rho), [self.date], settings, False)
                 bar.update()
         return solutions
 
@@ -154,8 +148,8 @@ class Solution(Declaration):
             raise InputError(
                 f"trades needs portfolio weights, and {self.problem.loss!r} decides amounts. Use decision."
             )
-        program = self.instance.program(self.date)
-        return orders(self.decision, program.holdings, program.rates, value, prices, fractional)
+        holdings, rates = self.instance.holdings(self.date), self.problem.loss.paid_rates(self.decision.index)
+        return orders(self.decision, holdings, rates, value, prices, fractional)
 
     def plot(self, panel: str | None = None) -> "Figure":
         """Panels "decision" and "losses"; if robust, also "decision_path" and "loss_path" over rho."""
@@ -188,13 +182,9 @@ class Solution(Declaration):
         return self.path()
 
     @property
-    def _first(self) -> Tensor:
-        return torch.zeros(1, dtype=torch.long, device=self.problem.generator.theta.device)
-
-    @property
     def _move(self) -> Tensor:
         assert self.move is not None
-        return self.move[None].to(self._first.device)
+        return self.move[None].to(self.problem.generator.theta.device)
 
 
 def solve_all(
@@ -206,17 +196,21 @@ def solve_all(
         for _, group in groupby(dates, lambda date: None if date.contexts is None else date.contexts.shape):
             instance = Instance(problem, list(group), settings)
             for date, answer in zip(instance.dates, instance.solve(bar.update), strict=True):
-                decision = pd.Series(answer.decision + 0.0, instance.labels, name="decision")
-                facts = (
-                    answer.nominal,
-                    answer.worst,
-                    answer.lower_bound,
-                    answer.converged,
-                    answer.algorithm,
-                    answer.threshold,
-                    answer.heuristic,
+                solution = Solution(
+                    decision=pd.Series(answer.decision + 0.0, instance.labels, name="decision"),
+                    nominal_loss=answer.nominal,
+                    worst_case_loss=answer.worst,
+                    lower_bound=answer.lower_bound,
+                    converged=answer.converged,
+                    algorithm=answer.algorithm,
+                    threshold=answer.threshold,
+                    heuristic=answer.heuristic,
+                    problem=problem,
+                    date=date,
+                    settings=settings,
+                    move=answer.move,
                 )
-                solutions.append(Solution(decision, *facts, problem, date, settings, answer.move))
+                solutions.append(solution)
     return solutions
 
 
@@ -230,9 +224,10 @@ def warn_unconverged(solutions: Sequence[Solution]) -> None:
             if worst.settings.algorithm
             else "The decision is feasible, but may not be the best."
         )
+        bound = f" and the lower bound {worst.lower_bound:.6g}"
+        if not worst.problem.loss.is_convex:
+            bound, remedy = "", f"{remedy} If the loss is convex, say so with sr.Loss(f, convex=True)."
         warn(
-            f"{which} did not converge: "
-            f"the worst-case loss is {worst.worst_case_loss:.6g} and the lower bound "
-            f"{worst.lower_bound:.6g}. {remedy}",
+            f"{which} did not converge: the worst-case loss is {worst.worst_case_loss:.6g}{bound}. {remedy}",
             ConvergenceWarning,
         )

@@ -25,19 +25,23 @@ class Stress(Declaration):
     def _check(self) -> None:
         check_number(self.weight, "The weight of a stress", least=0, most=1)
         states = as_table(self.states, "The stress states")
-        self._set(
-            states=states.iloc[
-                np.linspace(0, len(states) - 1, min(len(states), MOST_STATES)).round().astype(int)
-            ]
-        )
+        rows = np.linspace(0, len(states) - 1, min(len(states), MOST_STATES)).round().astype(int)
+        self._set(states=states.iloc[rows])
 
     @property
     def mix(self) -> list[float]:
         return [1 - self.weight, *[self.weight / len(self.states)] * len(self.states)]
 
-    def contexts(self, model: GenerativeModel, history: Any, covariates: Any, horizon: int) -> Tensor:
-        states = torch.tensor(self.states.to_numpy())
-        return contexts_in(model, history, covariates, states, self.states.columns, horizon)
+
+def with_stress(
+    stress: Stress | None, own: Tensor, model: GenerativeModel, history: Any, covariates: Any, horizon: int
+) -> Tensor:
+    """For each of the contexts `own` (rows, ...), a row of it and then of those in the stress states."""
+    if stress is None:
+        return own[:, None]
+    states = torch.tensor(stress.states.to_numpy())
+    stressed = contexts_in(model, history, covariates, states, stress.states.columns, horizon)
+    return torch.cat([own[:, None], stressed.expand(len(own), -1, -1)], 1)
 
 
 def contexts_in(

@@ -9,10 +9,9 @@ import pandas as pd
 from sroml.backtests import schedule
 from sroml.backtests.backtest import Backtest
 from sroml.backtests.rule import Choice, Rule, Situation
-from sroml.core.errors import InputError, check_count, warn
+from sroml.core.errors import InputError, check_count, listing, warn
 from sroml.core.labels import as_history, is_dated, row_name
-from sroml.decisions.standard_sets import Turnover
-from sroml.decisions.support import least_turnover
+from sroml.decisions.rebalancing import within_reach
 from sroml.generators.fitted import FittedModel
 from sroml.problems.instance import Settings
 from sroml.problems.solution import solve_all, warn_unconverged
@@ -58,10 +57,14 @@ class ProblemRule(Rule):
         model = generator.fit(history, situation.covariates, self.settings.seed, progress=self.progress)
         problem = self.declared.under(model)
         if len(situation.assets) < situation.history.shape[1]:
-            problem = problem._with(
-                loss=problem.loss.among(history.columns),
-                feasible_set=problem.feasible_set.among(history.columns),
-            )
+            some, everyone = history.columns, situation.history.columns
+            if not self.labels(everyone).equals(everyone):
+                raise InputError(
+                    f"{listing(everyone.difference(some))} are absent on {row_name(situation.date)}, and a "
+                    "loss with decisions of its own cannot do without them. Fill or drop those outcomes."
+                )
+            loss, limits = problem.loss.among(some, everyone), problem.feasible_set.among(some, everyone)
+            problem = problem._with(loss=loss, feasible_set=limits)
         return self._with(problem=problem)
 
     def decide(self, situations: Sequence[Situation]) -> Iterator[Choice]:
@@ -80,7 +83,8 @@ class ProblemRule(Rule):
                 history = history.fillna(dict.fromkeys(barred, 0.0))
             if holdings is not None:
                 holdings = holdings[problem.decision_labels(known)]
-                problem = _within_reach(problem, holdings, barred, situation.date)
+                limits = within_reach(problem.feasible_set, holdings, situation.date, barred)
+                problem = problem._with(feasible_set=limits)
             context = history if problem.generator.reads_history else None
             dates.append(problem.date(context, situation.covariates, holdings, self.settings.horizon, barred))
         for solution in solve_all(problem, dates, self.settings, self.progress and len(dates) > 1):
@@ -97,25 +101,6 @@ class ProblemRule(Rule):
         totals = pd.DataFrame(np.add.reduceat(outcomes.to_numpy(), starts) * (horizon / lengths[:, None]))
         losses = loss.realised(decisions.iloc[starts], totals, holdings.iloc[starts], self.settings.count)
         return np.repeat(losses / horizon, lengths)
-
-
-def _within_reach(
-    problem: "DecisionProblem", holdings: pd.Series, barred: tuple[Any, ...], date: Any
-) -> "DecisionProblem":
-    """The turnover limit is waived for the first purchase, and widened if other limits demand it."""
-    limited = [member for member in problem.feasible_set.members if isinstance(member, Turnover)]
-    if not limited:
-        return problem
-    others = problem.feasible_set.for_new_portfolio()
-    if not holdings.any():
-        return problem._with(feasible_set=others)
-    needed = least_turnover(others.region(holdings.index).without(barred), holdings.to_numpy())
-    if needed <= min(member.limit for member in limited):
-        return problem
-    warn(
-        f"On {row_name(date)} the other limits needed a turnover of {needed:.4g}, so {limited[0]!r} gave way."
-    )
-    return problem._with(feasible_set=others & limited[0]._with(limit=needed * (1 + 1e-6)))
 
 
 def backtest(
@@ -146,7 +131,7 @@ def backtest(
     )
     portfolio = problem.is_portfolio(table.columns, table.to_numpy())
     if walk["costs"] is None:
-        walk["costs"] = problem.loss.cost_rates(table.columns) if portfolio else 0
+        walk["costs"] = problem.loss.paid_rates(table.columns) if portfolio else 0
     rule = ProblemRule(
         problem, problem, settings, walk["rebalance"], window, seasoning, portfolio, walk["progress"]
     )

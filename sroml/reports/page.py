@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import numbers
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.declaration import brief
-from sroml.core.errors import InputError
+from sroml.core.files import writable_path, write_atomically
 from sroml.core.labels import row_name
 
 if TYPE_CHECKING:
@@ -38,11 +37,7 @@ def write_report(
 
     from sroml.reports.figure import png
 
-    target = Path(path).expanduser()
-    if target.is_dir():
-        raise InputError(f"The report's path {str(target)!r} is a folder; name a file, such as report.html.")
-    if not target.parent.is_dir():
-        raise InputError(f"The report's folder {str(target.parent)!r} does not exist; create it first.")
+    target = writable_path(path, "report(path)")
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("sroml.reports"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -56,10 +51,7 @@ def write_report(
         facts={"Diagnostics": diagnostics, "Settings": settings},
         version=version("sroml"),
     )
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".report") as folder:
-        draft = Path(folder, target.name)
-        draft.write_text(page, encoding="utf-8")
-        draft.replace(target)
+    write_atomically(target.resolve(), page.encode())
     return target
 
 

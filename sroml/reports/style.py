@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,32 +30,52 @@ def plain(label: Any, most: int | None = 40) -> str:
     return text.replace("$", r"\$")
 
 
-def blank_figure(width: float = WIDTH, height: float = 3.4) -> Figure:
-    """An empty figure, for layouts that `new_figure` does not cover. Pass its axes to `tidy`."""
+def blank_figure(height: float) -> Figure:
+    """An empty figure. Pass its axes to `tidy`."""
     from sroml.reports.figure import NotebookFigure
 
-    return NotebookFigure(figsize=(width, height), layout="constrained", facecolor="white")
+    return NotebookFigure(figsize=(WIDTH, height), layout="constrained", facecolor="white")
 
 
-def new_figure(
-    rows: int = 1, columns: int = 1, *, width: float = WIDTH, height: float = 3.4, **options: Any
-) -> tuple[Figure, list[Axes]]:
-    """A figure and its styled axes, row by row. `height` is that of one row; `options` go to `subplots`."""
-    figure = blank_figure(width, height * rows)
-    return figure, [tidy(axes) for axes in figure.subplots(rows, columns, squeeze=False, **options).flat]
+class Panel(NamedTuple):
+    """`draw` fills a grid of `cells` axes, three to a row, each row `height` inches tall."""
+
+    draw: Callable[[list[Axes]], None]
+    cells: int = 1
+    height: float = 2.8
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return math.ceil(self.cells / 3), min(self.cells, 3)
+
+
+def draw_grids(panels: Mapping[str, Panel], name: str | None = None) -> Figure:
+    """All the panels one above the other, or the named one alone."""
+    chosen = _chosen(panels, name)
+    heights = [panel.height * panel.shape[0] for panel in chosen]
+    figure = blank_figure(sum(heights))
+    parts = figure.subfigures(len(chosen), squeeze=False, height_ratios=heights)[:, 0]
+    for panel, part in zip(chosen, parts, strict=True):
+        panel.draw([tidy(part.add_subplot(*panel.shape, place + 1)) for place in range(panel.cells)])
+    return figure
 
 
 def draw_panels(
     panels: Mapping[str, Callable[[Axes], None]], name: str | None = None, *, height: float = 3.4
 ) -> Figure:
-    """All the panels one above the other, or the named one alone."""
-    if name is not None:
-        check_choice(name, "The panel", panels)
-        panels = {name: panels[name]}
-    figure, grid = new_figure(len(panels), height=height)
-    for draw, axes in zip(panels.values(), grid, strict=True):
-        draw(axes)
+    """The same for panels with one pair of axes each, whose edges then line up."""
+    chosen = _chosen(panels, name)
+    figure = blank_figure(height * len(chosen))
+    for draw, axes in zip(chosen, figure.subplots(len(chosen), squeeze=False).flat, strict=True):
+        draw(tidy(axes))
     return figure
+
+
+def _chosen(panels: Mapping[str, Any], name: str | None) -> list[Any]:
+    if name is None:
+        return list(panels.values())
+    check_choice(name, "The panel", panels)
+    return [panels[name]]
 
 
 def tidy(axes: Axes) -> Axes:

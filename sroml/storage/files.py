@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sroml.core.errors import InputError
-from sroml.core.files import write_atomically
+from sroml.core.files import as_path, writable_path, write_atomically
 from sroml.storage.names import match
 from sroml.storage.reading import Reader
 from sroml.storage.writing import Writer
@@ -27,9 +27,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> Path:
     """
     import safetensors.torch
 
-    path = _as_path(path, "sr.save(obj, path)")
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"Cannot save to {str(path)!r}; name a file in a folder that exists.")
+    path = writable_path(path, "sr.save(obj, path)")
     writer = Writer()
     root = writer.write(obj, "the object")
     manifest = {"format": FORMAT, "sroml": version("sroml"), "code": writer.code, "root": root}
@@ -53,7 +51,7 @@ def load(path: str | os.PathLike[str], /, *code: Any, **named: Any) -> Any:
     """
     import safetensors.torch
 
-    path = _as_path(path, "sr.load(path)")
+    path = as_path(path, "sr.load(path)")
     if not path.is_file():
         raise InputError(f"There is no file {str(path)!r} to load; check the path.")
     try:
@@ -86,9 +84,3 @@ def _manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
             f"({manifest.get('sroml')}). This one reads up to format {FORMAT}; upgrade sroml."
         )
     return manifest
-
-
-def _as_path(path: Any, call: str) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"The path in {call} must be text or a Path, not a {type(path).__name__}.")
-    return Path(path).expanduser()

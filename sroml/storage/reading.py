@@ -56,9 +56,7 @@ class Reader:
         raise InputError(f"The file holds a {record['kind']}, which this release cannot read; upgrade sroml.")
 
     def _instance(self, place: int, kind: Any, fields: dict[str, Any]) -> Any:
-        instance = self._made[place] = object.__new__(
-            kind
-        )  # known already, since a field may lead back to it
+        instance = self._made[place] = object.__new__(kind)  # known at once: a field may lead back to it
         state = {name: self.read(value) for name, value in fields.items()}
         if isinstance(instance, Declaration):
             state = _with_defaults(kind, state)

@@ -33,6 +33,11 @@ def test_minimum_variance_keeps_to_a_turnover_limit(returns):
     np.testing.assert_allclose(result.turnover, 0.1, atol=1e-6)
 
 
+def test_a_turnover_limit_lets_minimum_variance_buy_in_from_cash(returns):
+    result = sr.MinimumVariance(sr.Simplex() & sr.Turnover(0.01)).backtest(returns, start=returns.index[-5])
+    assert result.turnover.iloc[0] == pytest.approx(1) and result.turnover.iloc[1:].max() <= 0.01 + 1e-12
+
+
 def test_minimum_variance_on_degenerate_data(returns):
     def last(table):
         return sr.MinimumVariance().backtest(table, start=table.index[-1]).decisions.iloc[0]

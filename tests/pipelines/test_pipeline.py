@@ -133,6 +133,14 @@ def test_costs_and_turnover_count_from_the_drifted_holdings(fitted, market):
     assert policy(policy.state)["F03"] == pytest.approx(0.9)
 
 
+def test_turnover_gives_way_where_drift_breaks_a_cap(fitted, market):
+    limits = sr.Simplex(upper=0.1) & sr.Turnover(1e-6)
+    pipeline = fitted("ridge").with_problem(sr.DecisionProblem(sr.MeanVariance(1), limits))
+    with pytest.warns(sr.SromlWarning, match="gave way"):
+        result = pipeline.backtest(market.panel["1999"])
+    assert result.decisions.max(axis=None) <= 0.1 and result.turnover.iloc[1:].max() < 0.1
+
+
 def test_only_the_chosen_months_train(market, problem, panel_of):
     calm, stress = sr.calm_and_stress(market.panel)
     scores = (market.macro - market.macro.mean()) / market.macro.std()

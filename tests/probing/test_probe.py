@@ -79,7 +79,7 @@ def test_a_longer_run_continues_an_earlier_one(explanation):
     assert longer.diagnostics.ess >= 1500 and longer.tau == explanation.tau
     assert longer.probability_error < explanation.probability_error
     extra = longer.diagnostics.evaluations - explanation.diagnostics.evaluations
-    assert 0 < extra <= 1.2 * (len(longer.states) - len(explanation.states))
+    assert 0 < extra <= 1.4 * (len(longer.states) - len(explanation.states))  # a fifth also take a local step
 
 
 @pytest.mark.parametrize("budget", [500, 2000])

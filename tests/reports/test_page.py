@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -55,11 +54,10 @@ def test_every_string_stays_text(tmp_path, label):
 def test_an_interrupted_write_leaves_the_old_page(tmp_path, monkeypatch):
     old = write(tmp_path / "r.html").read_bytes()
 
-    def interrupted(path, text, **options):
-        path.write_bytes(text[:50].encode())
+    def interrupted(file):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "write_text", interrupted)
+    monkeypatch.setattr("os.fsync", interrupted)
     with pytest.raises(KeyboardInterrupt):
         write(tmp_path / "r.html", "New")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]

@@ -55,12 +55,10 @@ def subtract_products(matrix: Array, first: int, stop: int, source: Array, count
             sa, sb = fill(above[uint64(first)]), fill(above[uint64(first + 1)])
             sc, sd = fill(above[uint64(first + 2)]), fill(above[uint64(first + 3)])
             a0, b0, c0, d0 = less(a0, sa, left), less(b0, sb, left), less(c0, sc, left), less(d0, sd, left)
-            a1, b1, c1, d1 = (
-                less(a1, sa, right),
-                less(b1, sb, right),
-                less(c1, sc, right),
-                less(d1, sd, right),
-            )
+            a1 = less(a1, sa, right)
+            b1 = less(b1, sb, right)
+            c1 = less(c1, sc, right)
+            d1 = less(d1, sd, right)
         for row, one, two in ((a, a0, a1), (b, b0, b1), (c, c0, c1), (d, d0, d1)):
             store(row, j, one)
             store(row, j + 4, two)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sroml.core.errors import InputError
 from sroml.decisions.allocation.program import Program
+from sroml.decisions.clarabel import solve_tightly
 from sroml.decisions.region import Region
 
 
@@ -20,19 +21,13 @@ def exact_optimum(program: Program, region: Region, forecast: np.ndarray) -> np.
 
     unit = _unit(program) + np.abs(forecast).max() or 1.0
     problem, weights = _problem(program, region, forecast / unit, unit)
-    for tolerance in (1e-12, 1e-10, 1e-8):
-        with warnings.catch_warnings(action="ignore"):
-            try:
-                problem.solve(cp.CLARABEL, tol_gap_abs=tolerance, tol_gap_rel=tolerance, tol_feas=tolerance)
-            except cp.SolverError:
-                continue
-        if problem.status == cp.OPTIMAL:
-            return np.clip(weights.value, region.lower, region.upper)
-        if problem.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
-            raise InputError(
-                "The allocation has no optimum for these forecasts: some position gains without limit. "
-                "Bound the weights, with sr.Box or sr.Leverage, or raise the risk aversion."
-            )
+    if solve_tightly(problem) == cp.OPTIMAL:
+        return np.clip(weights.value, region.lower, region.upper)
+    if problem.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
+        raise InputError(
+            "The allocation has no optimum for these forecasts: some position gains without limit. "
+            "Bound the weights, with sr.Box or sr.Leverage, or raise the risk aversion."
+        )
     raise InputError(
         f"No solver could certify an optimal allocation (Clarabel's status: {problem.status}). "
         "Check the scale of the forecasts and the covariance, or shrink the covariance to its diagonal."

@@ -17,13 +17,17 @@ from sroml.decisions.allocation.program import Program, linear_program, with_dis
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.losses import BaseLoss
 from sroml.decisions.region import Region
-from sroml.decisions.standard_losses import MeanVariance, TransactionCost
+from sroml.decisions.standard_losses import MeanVariance, TransactionCost, risk_aversion
 
 MOST_ASSETS = 10_000
 
 
 class AllocationLayer(Declaration):
     """The best weights for each forecast of the mean, as a differentiable function.
+
+    It maximises μᵀw − κ√(wᵀΩw) − (λ/2)wᵀΣw − costs over the feasible set, and `problem.layer` makes one.
+    `covariance` is Σ, as a DataFrame, an array, a tensor or a `FactorCovariance`. `holdings` are the weights
+    that costs and turnover are counted from.
 
     Call it on forecasts of shape (batch, assets) or (assets,). A tensor gives a tensor of the same dtype
     and device, with gradients; an array gives an array; a DataFrame or a Series is matched by name and
@@ -113,18 +117,6 @@ class AllocationLayer(Declaration):
         return NativeSolver(self._program, self._region)
 
 
-def allocation_layer(
-    loss: BaseLoss, feasible_set: FeasibleSet, covariance: Any, holdings: Any = None
-) -> AllocationLayer:
-    """The layer that maximises μᵀw − κ√(wᵀΩw) − (λ/2)wᵀΣw − costs over a feasible set, for forecasts μ.
-
-    `loss` is `MeanVariance`, perhaps scaled and with `TransactionCost` added. `covariance` is Σ, as a
-    DataFrame, an array, a tensor or a `FactorCovariance`. `holdings` are the weights that costs and
-    turnover are counted from.
-    """
-    return AllocationLayer(loss, feasible_set, covariance, holdings)
-
-
 def _checked_covariance(covariance: Any) -> FactorCovariance | pd.DataFrame:
     if isinstance(covariance, Tensor) and covariance.requires_grad:
         raise InputError(
@@ -155,9 +147,8 @@ def _mean_variance(loss: BaseLoss, labels: pd.Index) -> tuple[float, float, Any]
             "without TransactionCost. For other losses, use problem.under(generator).solve."
         )
     total = sum(weight for weight, _ in parts)
-    aversion = sum(weight * term.risk_aversion for weight, term in parts) / total
     doubting = [(weight, term) for weight, term in parts if term.kappa]
     if len(doubting) > 1:
         raise InputError(f"{loss!r} has several terms with a kappa; merge them into one MeanVariance.")
     weight, term = doubting[0] if doubting else parts[0]
-    return aversion, weight * term.kappa / total, term.aligned(labels).omega
+    return risk_aversion(loss), weight * term.kappa / total, term.aligned(labels).omega

@@ -60,11 +60,9 @@ def measure_rows(program: Program, point: Point, reach: float, hold: bool) -> bo
             for i in range(count):
                 value += row[i] * abs(weights[i] - centre[i])
         point.values[r] = value
-        over, under, slack = (
-            value - program.row_upper[r],
-            program.row_lower[r] - value,
-            reach * (gross + abs(value)),
-        )
+        over = value - program.row_upper[r]
+        under = program.row_lower[r] - value
+        slack = reach * (gross + abs(value))
         if hold:
             point.sides[r] = 1 if over >= -slack else -1 if under >= -slack else 0
         gap = over if point.sides[r] > 0 else under if point.sides[r] < 0 else 0.0
@@ -135,11 +133,9 @@ def residual(program: Program, point: Point, forecast: Array, t: float) -> float
             add_scaled(rising, -point.multipliers[r], program.rows[r], 0, count)
     copy(falling, rising, count)
     for r in range(first, len(program.rows)):
-        row, centre, price = (
-            program.rows[r],
-            program.centres[r - first],
-            point.multipliers[r] + program.prices[r],
-        )
+        row = program.rows[r]
+        centre = program.centres[r - first]
+        price = point.multipliers[r] + program.prices[r]
         for i in range(count):
             rising[i] -= price * row[i] if weights[i] >= centre[i] else -price * row[i]
             falling[i] -= price * row[i] if weights[i] > centre[i] else -price * row[i]

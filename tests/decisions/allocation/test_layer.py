@@ -11,7 +11,7 @@ import torch
 import sroml as sr
 from benchmarks.allocation_accuracy import compare, random_problem
 from sroml.core.warm_starts import fresh_starts
-from sroml.decisions.allocation import FactorCovariance, active_set, allocation_layer
+from sroml.decisions.allocation import AllocationLayer, FactorCovariance, active_set
 
 COUNT = 40
 LOSS = sr.MeanVariance(10, kappa=0.25)
@@ -32,7 +32,7 @@ def forecasts(batch, count=COUNT, step=0.01):
 
 
 def simplex_layer(loss=LOSS):
-    return allocation_layer(loss, sr.Simplex(), market())
+    return AllocationLayer(loss, sr.Simplex(), market())
 
 
 CASES = {
@@ -56,7 +56,7 @@ CASES = {
 
 @pytest.fixture(params=CASES)
 def case(request):
-    return allocation_layer(*CASES[request.param], market(), HOLDINGS)
+    return AllocationLayer(*CASES[request.param], market(), HOLDINGS)
 
 
 def test_weights_agree_with_cvxpy(case):
@@ -129,7 +129,7 @@ def test_variances_of_very_different_sizes_do_not_let_the_start_matter(seed):
 
 def test_the_comparison_notices_a_wrong_answer(monkeypatch):
     problem = next(p for p in map(random_problem, range(99)) if (p.risk, p.limits) == ("factors", "simplex"))
-    monkeypatch.setattr(type(problem), "layer", lambda self: allocation_layer(
+    monkeypatch.setattr(type(problem), "layer", lambda self: AllocationLayer(
         sr.MeanVariance(3, 3, "identity"), self.feasible_set, self.covariance))  # fmt: skip
     assert compare(problem)["miss"]
 
@@ -137,7 +137,7 @@ def test_the_comparison_notices_a_wrong_answer(monkeypatch):
 def test_closed_form_under_a_budget_alone():
     sigma, mean = market().to_numpy(), forecasts(1)[0]
     tilt, minimum = np.linalg.solve(10 * sigma, np.stack([mean, np.ones(COUNT)], 1)).T
-    layer = allocation_layer(sr.MeanVariance(10), sr.Budget(1), sigma)
+    layer = AllocationLayer(sr.MeanVariance(10), sr.Budget(1), sigma)
     np.testing.assert_allclose(layer(mean), tilt + (1 - tilt.sum()) * minimum / minimum.sum(), atol=1e-10)
 
 
@@ -146,13 +146,13 @@ def test_dense_and_factor_forms_agree_with_more_assets_than_months(kappa):
     covariance, means = market(190, 60), torch.tensor(forecasts(10, 190, 0.001), requires_grad=True)
     answers = []
     for given in (covariance, covariance.to_frame(), torch.tensor(covariance.to_numpy())):
-        weights = allocation_layer(sr.MeanVariance(10, kappa), sr.Simplex(), given)(means)
+        weights = AllocationLayer(sr.MeanVariance(10, kappa), sr.Simplex(), given)(means)
         answers.append((weights, *torch.autograd.grad(weights.square().sum(), means)))
     torch.testing.assert_close(answers[1:], answers[:1] * 2, rtol=1e-8, atol=1e-10)
 
 
 def test_a_warm_start_saves_factorisations():
-    means, layer = forecasts(32, 190, 0.0002), allocation_layer(LOSS, sr.Simplex(), market(190, 60))
+    means, layer = forecasts(32, 190, 0.0002), AllocationLayer(LOSS, sr.Simplex(), market(190, 60))
     layer(means[0])
     cold = layer._solver.factorisations
     layer(means)
@@ -168,14 +168,14 @@ def test_a_run_with_fresh_starts_repeats_to_the_last_bit():
 
 
 def test_tied_optima_are_settled_the_same_way_every_time():
-    layer = allocation_layer(sr.MeanVariance(10), sr.Simplex(), np.full((3, 3), 0.01))
+    layer = AllocationLayer(sr.MeanVariance(10), sr.Simplex(), np.full((3, 3), 0.01))
     tie, answers = [0.01, 0.01, 0.0], layer([[0.02, 0, 0], [0.01, 0.01, 0], [0, 0.02, 0], [0.01, 0.01, 0]])
     assert answers[1].tolist() == answers[3].tolist() == copy.copy(layer)(tie).tolist()
 
 
 def test_holding_nothing_is_exact_and_has_no_gradient():
     means = torch.tensor(forecasts(2), requires_grad=True)
-    weights = allocation_layer(sr.MeanVariance(10, 5), sr.Box(-1, 1), market())(means)
+    weights = AllocationLayer(sr.MeanVariance(10, 5), sr.Box(-1, 1), market())(means)
     weights.sum().backward()
     assert not weights.any() and not means.grad.any()
 
@@ -183,7 +183,7 @@ def test_holding_nothing_is_exact_and_has_no_gradient():
 @pytest.mark.parametrize(("returns", "wealth"), [(1e-4, 1), (100, 1), (1, 1e7), (1e-3, 1e-4)])
 def test_units_do_not_matter(returns, wealth):
     loss = sr.MeanVariance(10 / returns / wealth, 0.25)
-    layer = allocation_layer(loss, sr.Box(0, wealth) & sr.Budget(wealth), market().to_numpy() * returns**2)
+    layer = AllocationLayer(loss, sr.Box(0, wealth) & sr.Budget(wealth), market().to_numpy() * returns**2)
     np.testing.assert_allclose(
         layer(forecasts(5) * returns) / wealth, simplex_layer()(forecasts(5)), atol=1e-10
     )
@@ -208,15 +208,15 @@ def test_a_row_that_fails_its_check_goes_to_the_outside_solver(monkeypatch):
 )
 def test_an_unbounded_problem_is_refused(limits):
     with pytest.raises(sr.InputError, match="gains without limit"):
-        allocation_layer(sr.MeanVariance(0), limits, market())(forecasts(1))
+        AllocationLayer(sr.MeanVariance(0), limits, market())(forecasts(1))
 
 
 def test_labels_are_matched_by_name_and_inputs_are_kept():
     names = [f"firm {asset}" for asset in range(COUNT)]
     sigma, table = pd.DataFrame(market().to_numpy(), names, names), pd.DataFrame(forecasts(3), columns=names)
     holdings, limits = pd.Series(HOLDINGS, names), sr.Simplex() & sr.Turnover(0.5)
-    expected = allocation_layer(LOSS, limits, market(), HOLDINGS)(forecasts(3))
-    layer = allocation_layer(LOSS, limits, sigma.iloc[::-1], holdings.iloc[::-1])
+    expected = AllocationLayer(LOSS, limits, market(), HOLDINGS)(forecasts(3))
+    layer = AllocationLayer(LOSS, limits, sigma.iloc[::-1], holdings.iloc[::-1])
     pd.testing.assert_frame_equal(layer(table.iloc[:, ::-1]), pd.DataFrame(expected, columns=names))
     np.testing.assert_allclose(layer(table.iloc[1, ::-1])[names], expected[1], atol=1e-10)
     np.testing.assert_array_equal(table, forecasts(3))
@@ -228,7 +228,7 @@ def test_dtypes_one_asset_and_pickling():
     assert layer(means).dtype == torch.float32 and means.grad.any()
     assert layer(torch.arange(COUNT)).tolist() == [0] * (COUNT - 1) + [1]
     torch.testing.assert_close(pickle.loads(pickle.dumps(layer))(means), layer(means))
-    assert allocation_layer(LOSS, sr.Simplex(), [[0.01]])([-0.5]).tolist() == [1]
+    assert AllocationLayer(LOSS, sr.Simplex(), [[0.01]])([-0.5]).tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,7 @@ def test_dtypes_one_asset_and_pickling():
 )
 def test_bad_declarations_are_refused(changes, message):
     with pytest.raises(sr.InputError, match=message):
-        allocation_layer(**{"loss": LOSS, "feasible_set": sr.Simplex(), "covariance": market()} | changes)
+        AllocationLayer(**{"loss": LOSS, "feasible_set": sr.Simplex(), "covariance": market()} | changes)
 
 
 def test_bad_forecasts_and_factors_are_refused():
@@ -260,3 +260,17 @@ def test_bad_forecasts_and_factors_are_refused():
         simplex_layer()(means.T)
     with pytest.raises(sr.InputError, match="at least 0"):
         FactorCovariance([-1, 1], [[1, 1]])
+
+
+def test_threads_share_a_large_batch_without_changing_it():
+    threads, results = torch.get_num_threads(), []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        try:
+            given = torch.tensor(forecasts(701), requires_grad=True)
+            weights = simplex_layer()(given)
+            weights.square().sum().backward()
+            results.append((weights.detach(), given.grad))
+        finally:
+            torch.set_num_threads(threads)
+    torch.testing.assert_close(*results, rtol=0, atol=1e-8)
