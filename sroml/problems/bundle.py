@@ -11,6 +11,7 @@ from sroml.decisions.program import Program, Step
 
 CROWDED = 5
 STIFFEST = 1e18
+SHARPEST = 1e3  # one step may show a bend this many times the metric's whole; a sharper one is a kink
 
 
 class Bundle:
@@ -23,6 +24,7 @@ class Bundle:
         self.program, self.centre, self.metric, self.convex = program, start, metric, convex
         self.value, self.lower_bound, self.gap, self.promise = -np.inf, -np.inf, np.inf, np.inf
         self.stiffness, self.steps, self.stalls, self.kinked = 1.0, 0, 0, False
+        self.idle = 0  # steps in a row that promised nothing, and left the gap open
         self.opening_metric, self.gentlest = metric, np.inf  # the least that the loss has sloped, in units
         self.puzzled = False  # the last plane lies too high at the centre to be believed
         self.doubt = np.inf if convex else 0.0  # a plane this far above the loss found is still believed
@@ -78,6 +80,9 @@ class Bundle:
             and (self.stalls or (self.kinked and self.promise < tolerance / 3))
         ):
             self.stiffness = max(self.stiffness / 5, 1e-9)  # look further, which tightens the bound
+        self.idle = self.idle + 1 if self.promise <= tolerance < self.gap else 0
+        if self.convex and (self.stalls == 2 or self.idle % 10 == 9):
+            self._even_out_metric()
         self.steps += 1
         if np.abs(step.point / self.program.units).max() > 1e9:
             raise InputError(
@@ -159,8 +164,18 @@ class Bundle:
         share = min(max(bend, 0.1 * stiff), 10 * stiff)
         if share != bend:  # Powell's damping, both ways
             change = expected + (change - expected) * ((share - stiff) / (bend - stiff))
+        squares = self.program.units**2
+        if change**2 @ squares > SHARPEST * share * self.stiffness * (self.metric.diagonal() @ squares):
+            return False
         self.metric = (
             self.metric
             + (np.outer(change, change / share) - np.outer(expected, expected / stiff)) / self.stiffness
         )
         return True
+
+    def _even_out_metric(self) -> None:
+        """Curvatures many orders apart, left by kinks or by steeper ground, make the steps inexact."""
+        areas = np.outer(self.program.units, self.program.units)
+        sizes, directions = np.linalg.eigh(self.metric * areas)
+        usual = np.quantile(np.abs(sizes), 0.4)
+        self.metric = directions * sizes.clip(usual / 100, usual * 100) @ directions.T / areas

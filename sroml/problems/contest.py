@@ -128,8 +128,7 @@ class Contest:
         bundle = self.bundles[row]
         # A loss with very many kinks closes its last digits slowly, and they are worth less than the time.
         patience = 10 ** max(bundle.steps / (60 + 2 * len(bundle.centre)) - 1, 0)
-        # A steep wall, such as a penalty, says nothing of how much the loss varies among good decisions.
-        scale = min(self.scales[row], max(100 * bundle.gentlest, 1e-6 * self.scales[row]))
+        scale = self._scale(row)
         aim = min(NOMINAL_AIM * patience, NOMINAL_GAP / 2) * scale
         return bundle.propose(max(aim, min(AIM * patience, GAP / 2) * min(self.sharpness[row], scale * 10)))
 
@@ -256,11 +255,18 @@ class Contest:
         return answers
 
     def _is_closed(self, row: int) -> bool:
-        bundle, allowed = self.bundles[row], max(GAP * self.sharpness[row], NOMINAL_GAP * self.scales[row])
+        bundle, allowed = self.bundles[row], max(GAP * self.sharpness[row], NOMINAL_GAP * self._scale(row))
         if bundle.total - bundle.lower_bound > allowed:
             bundle.propose(np.inf)  # measures the gap afresh
             return bool(bundle.gap <= allowed)
         return True
+
+    def _scale(self, row: int) -> float:
+        """How much the loss varies among good decisions, away from steep walls such as penalties."""
+        bundle = self.bundles[row]
+        return min(
+            self.scales[row], max(100 * bundle.gentlest, 100 * abs(bundle.total), 1e-6 * self.scales[row])
+        )
 
     def _has_lower_peak(self, row: int) -> bool:
         heights = self.bundles[row].held[:, 0]

@@ -265,3 +265,37 @@ def test_high_stops_two_nats_from_the_prior(seed):
     assert explanation.verdict is explanation.probability is explanation.probability_error is None
     bounded = sr.Probe(lambda states: (states[:, 0] > 0).double(), standard(2)).explain(seed=seed)
     assert (bounded.states[0] <= 0).mean() > 0.95
+
+
+def test_high_of_a_quantity_that_outgrows_the_prior_stays_plausible(seed):
+    for function in (lambda states: states[:, 0] ** 2, lambda states: states[:, 0].exp()):
+        explanation = sr.Probe(STATE.measure(function).high(), standard(2)).explain(seed=seed)
+        far = explanation.states[0].abs()
+        assert (far > 2).mean() > 0.3 and far.max() < 7
+
+
+def test_high_of_a_quantity_that_is_nearly_always_flat_leaves_the_plateau(seed):
+    weight = STATE.measure(lambda states: (states[:, 0] - 3.5).clamp(0, 1))
+    assert (sr.Probe(weight.high(), standard(2)).explain(seed=seed).states[0] > 3.5).mean() > 0.75
+
+
+def test_a_rare_calm_at_the_priors_centre_is_reached(seed):
+    edge = NORMAL.ppf(0.5 + 1e-4 ** (1 / 9) / 2)
+    calm = STATE.measure(lambda states: (states.abs() < edge).all(1).double())
+    explanation = sr.Probe(calm >= 0.5, standard(9)).explain(seed=seed)
+    assert explanation.verdict == "reached" and explanation.probability == pytest.approx(1e-4, rel=0.3)
+
+
+def test_the_smallest_of_three_modes_is_found(seed):
+    depths = [lambda s: s[:, 0] - 3.5, lambda s: 5 * (-s[:, 0] - 3.7), lambda s: 30 * (s[:, 1] - 4)]
+    breach = STATE.measure(lambda states: torch.stack([depth(states) for depth in depths]).amax(0))
+    explanation = sr.Probe(breach >= 0, standard(9)).explain(seed=seed)
+    shown, masses = explanation.states[explanation.values.iloc[:, 0] >= 0], NORMAL.sf([3.5, 3.7, 4])
+    assert agrees(explanation, shown[1] > 4, masses[2] / masses.sum())
+
+
+def test_many_bare_walkers_that_are_stuck_fail_the_gates():
+    wells = sr.Probe(lambda s: torch.minimum((s[:, 0] - 1) ** 2, (s[:, 0] + 2.5) ** 2), standard(2), tau=0.01)
+    with pytest.warns(sr.ConvergenceWarning):
+        stuck = wells.explain(sampler=sr.MALA(bare=True, walkers=128, warmup=100), budget=150_000)
+    assert not stuck.diagnostics.passed

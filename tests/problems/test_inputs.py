@@ -22,6 +22,14 @@ def own(loss, model):
     return sr.DecisionProblem(loss, sr.Simplex()).under(model).solve()
 
 
+class Detached(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(6, 6)
+
+    def forward(self, noise, context):
+        return 0.01 * super().forward(noise).detach()
+
+
 BAD = {
     "NaN in column 'C' at 2020-03-02": lambda p, r: p.solve(with_value(r, np.nan)),
     "infinity in column 'C' at 2020-03-02": lambda p, r: p.solve(with_value(r, np.inf)),
@@ -49,6 +57,15 @@ BAD = {
     r"returned shape \(1000, 6\)": lambda p, r: own(lambda w, y: y * w, p.model),
     "returned a float": lambda p, r: own(lambda w, y: (y @ w).mean().item(), p.model),
     "no gradient": lambda p, r: own(lambda w, y: (y @ w.detach()).mean(), p.model),
+    "with float64 constants": lambda p, r: own(lambda w, y: w @ torch.eye(6) @ w, p.model),
+    "goes by position": lambda p, r: (
+        sr.DecisionProblem(sr.CVaR(), sr.Simplex() & sr.Constraints(lambda w: [w["A"] >= 0.1]))
+        .under(p.model)
+        .solve()
+    ),
+    "no gradient in its parameters": lambda p, r: (
+        p.under(sr.GenerativeModel(Detached(), 6)).robust_to(sr.Ambiguity(sr.L2Ball(), 0.1)).solve()
+    ),
     "has none": lambda p, r: p.at(r),
 }
 
@@ -145,3 +162,10 @@ def test_an_interrupt_leaves_the_problem_usable(gaussian):
     with pytest.raises(KeyboardInterrupt):
         problem.solve()
     assert torch.is_grad_enabled() and problem.solve().converged
+
+
+def test_inference_mode_changes_nothing(gaussian):
+    problem = UTILITY.under(gaussian).robust_to(sr.Ambiguity(sr.OutcomeBall(), 0.05))
+    with torch.inference_mode():
+        inside = problem.solve()
+    assert inside.worst_case_loss == problem.solve().worst_case_loss

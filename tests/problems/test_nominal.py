@@ -153,6 +153,16 @@ def test_unbounded_mean_variance_has_its_closed_form(gaussian):
     )
 
 
+@pytest.mark.parametrize("steepness", [1, 1e2, 1e4, 1e6])
+def test_a_steep_penalty_acts_as_the_limit_that_it_stands_for(gaussian, steepness):
+    loss = sr.MeanVariance(10)
+    penalty = sr.Loss(lambda w, y: steepness * (w[0] - 0.1).relu(), convex=True)
+    capped = sr.DecisionProblem(loss, sr.Simplex(upper={"A": 0.1})).under(gaussian).solve()
+    penalised = sr.DecisionProblem(loss + penalty, sr.Simplex()).under(gaussian).solve()
+    assert capped.decision["A"] == 0.1
+    np.testing.assert_allclose(penalised.decision, capped.decision, atol=2e-3)
+
+
 def test_a_loss_without_a_minimum_is_refused(gaussian):
     with pytest.raises(sr.InputError, match="falls without limit"):
         sr.DecisionProblem(sr.QuadraticUtility(0), sr.Budget(1)).under(gaussian).solve()

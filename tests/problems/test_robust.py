@@ -251,3 +251,17 @@ def test_an_adversary_that_starts_on_a_saddle():
     problem = sr.DecisionProblem(sr.MeanVariance(5), sr.Simplex())
     solution = robust(sr.GenerativeModel(Product(), 3), 0.1, problem=problem).solve()
     assert solution.sharpness == pytest.approx(0.1**2 / 2, rel=1e-3)
+
+
+def test_a_convex_loss_need_not_be_declared(gaussian):
+    declared, silent = (
+        robust(
+            gaussian,
+            0.05,
+            sr.OutcomeBall(),
+            sr.DecisionProblem(sr.Loss(lambda w, y: (y @ w) ** 2, convex=convex), sr.Simplex()),
+        ).solve()
+        for convex in (True, False)
+    )
+    assert silent.converged
+    assert silent.worst_case_loss == pytest.approx(declared.worst_case_loss, abs=0.005 * declared.sharpness)

@@ -116,3 +116,26 @@ def test_default_radii_follow_the_generators_units(gaussian, returns):
     radii = tuned.calibration.index
     assert tuned.ambiguity.rho == tuned.calibration["sharpe"].idxmax() and radii[0] == 0
     assert tuned.with_rho(radii[3]).solve().outcome_distance == pytest.approx(0.1, rel=0.3)
+
+
+def test_positions_keep_their_meaning_when_an_asset_delists(returns):
+    table = returns.copy()
+    table.iloc[380:, 0] = np.nan
+    limits = sr.Constraints(lambda w: [w[4] >= 0.5]) & sr.GroupLimits(list("xxyzzz"), lower=0.1)
+    loss = sr.MeanVariance(10) + sr.Loss(lambda w, y: w[3], convex=True)
+    problem = sr.DecisionProblem(loss, sr.Simplex() & limits).under(sr.Gaussian())
+    last = problem.backtest(table, start=table.index[370], refit=20, rebalance=20).decisions.iloc[20]
+    assert last["E"] == pytest.approx(0.5, abs=1e-6) and last[["B", "C"]].min() > 0.1 - 1e-6
+    assert last[["A", "D"]].max() < 1e-6
+
+
+def test_the_costs_booked_do_not_depend_on_the_losss_units(gaussian, returns):
+    loss = sr.MeanVariance(10) + sr.TransactionCost(0.001)
+    daily, yearly = (
+        sr.DecisionProblem(days * loss, sr.Simplex())
+        .under(gaussian)
+        .backtest(returns, start=returns.index[-3])
+        for days in (1, 252)
+    )
+    assert yearly.costs.iloc[0] == pytest.approx(0.001, rel=1e-2)
+    np.testing.assert_allclose(yearly.returns, daily.returns, atol=1e-7)
