@@ -118,7 +118,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
-    torch.set_num_threads(1)
     for count in (190,) if quick else (190, 500):
         rows, baselines = {}, {}
         for name, case in CASES.items():

@@ -99,6 +99,8 @@ def _solve_part(limits: Limits, model: Model, last: Solved, planes: np.ndarray |
     way, values, count = (start - centre) / units, limits.values(start), len(normals)
     linear = (metric @ way + limits.prices @ normals / scale)[free]
     size = len(linear)
+    if len(slopes) == 1:  # a lone plane needs no height, and so its step is exact
+        linear, slopes, offsets = linear + slopes[0, free], 0 * slopes, 0 * offsets
     # The last variable is the planes' height. DAQP needs curvature there, which only shortens the step.
     hessian = np.zeros((size + 1, size + 1))
     hessian[:size, :size] = metric[free][:, free]
