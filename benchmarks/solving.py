@@ -10,8 +10,8 @@ import torch
 import sroml as sr
 from benchmarks.harness import data_file, seconds, show, timed
 from benchmarks.skfolio_peer import skfolio_weights
+from sroml.core.latent import latent_draws
 from sroml.decisions.outcomes import Latent
-from sroml.generators.latent import latent_draws
 from tests.problems import oracles
 
 UTILITY = sr.DecisionProblem(sr.QuadraticUtility(10), sr.Simplex())

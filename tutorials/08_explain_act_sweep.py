@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Which economy would hurt me next month, and what can I do about it?
+# # Which economy next month would hurt me, and what can I do about it?
 #
 # The two verbs form a loop: find the states in which a decision loses, then solve again with them in mind.
 
@@ -26,7 +26,8 @@ before = problem.solve(covariates=today).decision
 # %% [markdown]
 # ## Stress
 #
-# Keep that portfolio, and ask which states that could come next make a 5% loss likeliest.
+# Keep that portfolio, and ask which states that could come next make a 5% loss likeliest. Because of the
+# lag, that loss would come in the month after them.
 
 # %%
 held = sr.Policy(lambda state: before, takes="pandas", batched=False)

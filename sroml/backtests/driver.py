@@ -14,7 +14,7 @@ from sroml.backtests.rule import Choice, Rule, Situation
 from sroml.core.errors import InputError, check_kind, listing, warn
 from sroml.core.labels import as_array, as_history, as_vector, check_returns, check_unique, row_name
 from sroml.core.progress import progress_bar
-from sroml.data.timeline import check_order
+from sroml.core.timeline import check_order
 
 
 def walk_forward(

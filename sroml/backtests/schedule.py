@@ -9,7 +9,7 @@ import pandas as pd
 
 from sroml.core.errors import InputError, check_choice, check_count
 from sroml.core.labels import is_dated, row_name
-from sroml.data.timeline import clock_times
+from sroml.core.timeline import clock_times
 
 _CALENDAR = {"week": ("W", 52), "month": ("M", 12), "quarter": ("Q", 4), "year": ("Y", 1)}
 _USUAL_FREQUENCIES = np.array([1, 2, 4, 12, 26, 52])

@@ -1,10 +1,12 @@
 """A digest of a value, with all the code and data that it can reach. It is the same in every process."""
 
+import contextlib
 import copyreg
 import dis
 import functools
 import hashlib
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -31,8 +33,24 @@ def fingerprint(value: Any) -> str:
     return _Reader().digest(value).hex()
 
 
+def reached(value: Any) -> list[Any]:
+    """Every object that the fingerprint would read, as far as it can be read."""
+    reader = _Reader(lenient=True)
+    reader.digest(value)
+    return [value for _, value in reader._seen.values()]
+
+
+def is_users(module: str | None) -> bool:
+    """Whether a module of this name was imported from a file that is not installed."""
+    file = getattr(sys.modules.get(module or ""), "__dict__", {}).get("__file__")
+    return (
+        isinstance(file, str) and not file.startswith(INSTALLED) and module not in ("__main__", "__mp_main__")
+    )
+
+
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, lenient: bool = False) -> None:
+        self._ignored = (InputError,) if lenient else ()
         self._seen: dict[int, tuple[bytes, Any]] = {}  # keeps each value alive, so that no id is used twice
 
     def digest(self, value: Any) -> bytes:
@@ -44,8 +62,9 @@ class _Reader:
                 value,
             )
             digest = hashlib.sha256(type(value).__qualname__.encode())
-            for part in _parts(value):
-                digest.update(part if isinstance(part, memoryview) else self.digest(part))
+            with contextlib.suppress(*self._ignored):
+                for part in _parts(value):
+                    digest.update(part if isinstance(part, memoryview) else self.digest(part))
             self._seen[id(value)] = (digest.digest(), value)
         return self._seen[id(value)][0]
 
@@ -70,9 +89,7 @@ def _parts(value: Any) -> Iterator[Any]:
             value.co_names,
             value.co_varnames,
         )
-        yield from (
-            os.environ.get(text) for text in value.co_consts if isinstance(text, str) and text.isidentifier()
-        )
+        yield from map(_in_environment, value.co_consts)
     elif isinstance(value, types.FunctionType):
         yield from _function_parts(value)
     elif isinstance(value, type | types.ModuleType):
@@ -99,7 +116,11 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
         return
     yield from (function.__code__, vars(function))
     for name, value in _names_read(function.__code__, function.__globals__):
-        yield from (name, value)
+        yield from (name, value, _in_environment(value))
+
+
+def _in_environment(name: Any) -> str | None:
+    return os.environ.get(name) if isinstance(name, str) and name.isidentifier() else None
 
 
 def _names_read(code: types.CodeType, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -117,6 +138,8 @@ def _names_read(code: types.CodeType, scope: dict[str, Any]) -> Iterator[tuple[s
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names_read(constant, scope)
+        elif isinstance(constant, str):  # as in DataFrame.query("size > @LEAST")
+            yield from ((name, scope[name]) for name in re.findall(r"@(\w+)", constant) if name in scope)
 
 
 def _namespace_parts(space: type | types.ModuleType) -> Iterator[Any]:
@@ -130,7 +153,7 @@ def _namespace_parts(space: type | types.ModuleType) -> Iterator[Any]:
     for name, member in sorted(vars(space).items()):
         bookkeeping = name.startswith(("__", "_abc_")) and not callable(member)
         if not bookkeeping and type(member).__name__ not in ("member_descriptor", "getset_descriptor"):
-            yield from (name, member)
+            yield from (name, member, _in_environment(member))
 
 
 def _is_installed(module: str) -> bool:

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from sroml.core.errors import InputError, listing
+from sroml.core.timeline import oldest_first
 
 _TOTAL_LOSS = -1.05  # with room for a period's interest, in excess returns
 
@@ -62,7 +63,7 @@ def as_history(
     """`as_table` for rows in time: oldest first, and no date twice."""
     table = as_table(values, name, columns, gaps=gaps)
     check_unique(table.index, f"the dates of {name}")
-    return table.sort_index() if is_dated(table.index) else table
+    return oldest_first(table)
 
 
 def as_vector(values: Any, name: str, labels: pd.Index, *, missing: float | None = None) -> np.ndarray:

@@ -20,6 +20,7 @@ from sroml.core.fingerprint import fingerprint
 from sroml.core.jobs import Finished, JobCache, run_job
 from sroml.core.progress import progress_bar
 from sroml.core.threads import one_thread
+from sroml.core.workers import Portable, parallel
 
 MOST_JOBS = 1_000_000
 
@@ -53,10 +54,14 @@ def sweep(
     store, keys = (None, []) if cache is None else (JobCache(_folder(cache)), _keys(function, jobs))
     finished = {place: job for place, key in enumerate(keys) if store and (job := store.get(key))}
     pending = {place: inputs for place, inputs in enumerate(jobs) if place not in finished}
+    portable = Portable(function, jobs[:1], forgetful=store is not None)
+    read: dict[str, str] = {}
     with progress_bar("sweep", len(pending), show=progress, unit="job") as bar, one_thread():
-        for place, job in _run(function, pending, n_jobs, store is not None):
+        for place, job in _run(portable, pending, n_jobs, store is not None):
+            read.update(job.files)
             if store and job.error is None:
-                store.put(keys[place], job)
+                # A job that opened no file may have used what an earlier one left in memory.
+                store.put(keys[place], job._replace(files=job.files or tuple(read.items())))
             finished[place] = job
             bar.update()
     ordered = [finished[place] for place in range(len(jobs))]
@@ -126,26 +131,26 @@ def _keys(function: Callable[..., Any], jobs: list[Inputs]) -> list[str]:
 
 
 def _run(
-    function: Callable[..., Any], pending: dict[int, Inputs], n_jobs: int | None, watch_files: bool
+    function: Portable, pending: dict[int, Inputs], n_jobs: int | None, watch_files: bool
 ) -> Iterator[tuple[int, Finished]]:
     """Jobs as they finish. If a worker dies, the rest are run again in halves until its job stands alone."""
-    from joblib import Parallel, delayed
+    from joblib import delayed
 
     if not pending:
         return
     left = dict(pending)
     # max_nbytes=None, or large arrays would be read-only in workers and writable here.
-    parallel = Parallel(n_jobs, return_as="generator_unordered", max_nbytes=None)
+    workers = parallel(n_jobs, return_as="generator_unordered", max_nbytes=None)
     try:
-        for place, job in parallel(
+        for place, job in workers(
             delayed(_numbered)(*entry, function, watch_files) for entry in pending.items()
         ):
             del left[place]
             yield place, job
     except pickle.PicklingError as error:
         raise InputError(
-            f"{brief(function)} or its inputs cannot be sent to workers. Open files, locks and connections "
-            "inside the function, or use n_jobs=1."
+            f"{brief(function.function)} or its inputs cannot be sent to workers. Open files, locks and "
+            "connections inside the function, or use n_jobs=1."
         ) from error
     except BrokenExecutor as error:
         if len(pending) == 1:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.declaration import Declaration
-from sroml.core.errors import InputError, check_kind, listing
+from sroml.core.errors import InputError, check_kind, listing, warn
 from sroml.core.labels import as_array, as_history, check_returns, check_unique
 from sroml.core.months import as_month, as_months
 from sroml.data.ranks import rank_cross_section
@@ -75,7 +75,16 @@ class Panel(Declaration):
         levels = [name for name in self.firms.index.names if name in (self.date, self.asset)]
         if levels and not self.firms.columns.isin(levels).any():
             self._set(firms=self.firms.reset_index(levels))
-        self._set(columns=self._chosen_columns(), macro=_by_month(self.macro, "Panel's macro"))
+        self._set(columns=self._chosen_columns())
+        if boxed := [name for name in (*self.columns, self.target) if self.firms[name].dtype == object]:
+            self._set(firms=self.firms.astype(dict.fromkeys(boxed, "Float64")))
+        # Reshaping a table pads it with empty rows for firms that are not listed. They must not be ranked.
+        if (
+            not (filled := self.firms[[*self.columns, self.target]].notna().any(axis=1)).all()
+            and filled.any()
+        ):
+            self._set(firms=self.firms[filled])
+        self._set(macro=_by_month(self.macro, "Panel's macro"))
         if self.risk_free is not None:
             self._set(risk_free=_as_rates(self.risk_free))
         _check_covers(self.macro, self.rows.months, "Panel's macro")
@@ -195,7 +204,7 @@ class Panel(Declaration):
         if self.firms.empty:
             raise InputError("Panel's firms has no rows.")
         keys = [self.date, self.asset, self.target]
-        numeric = [name for name, kind in self.firms.dtypes.items() if pd.api.types.is_numeric_dtype(kind)]
+        numeric = [name for name, column in self.firms.items() if _holds_numbers(column)]
         given = [self.characteristics] if isinstance(self.characteristics, str) else self.characteristics
         chosen = [name for name in numeric if name not in keys] if given is None else list(given)
         if unknown := [name for name in [*keys, *chosen] if name not in self.firms.columns]:
@@ -231,6 +240,12 @@ class Panel(Declaration):
         return f"{len(self)} months from {self.months[0]} to {self.months[-1]}"
 
 
+def _holds_numbers(column: pd.Series) -> bool:
+    """Databases give numbers as objects."""
+    numbers = ("floating", "integer", "mixed-integer-float", "decimal")
+    return pd.api.types.is_numeric_dtype(column) or pd.api.types.infer_dtype(column) in numbers
+
+
 def _rank_by_month(values: np.ndarray, order: np.ndarray, month: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ranks, missing = np.empty(values.shape, dtype=np.float32), []
     for start, stop in pairwise(np.searchsorted(month, np.arange(month[-1] + 2))):
@@ -259,6 +274,8 @@ def _as_rates(risk_free: Any) -> pd.Series:
     largest = np.nanmax(np.abs(as_array(rates, "risk_free")), initial=0)
     if largest > 0.15:
         raise InputError(f"Panel's risk_free reaches {largest:g}. Give monthly fractions, not percentages.")
+    if (usual := rates.iloc[:, 0].median()) > 0.015:
+        warn(f"Panel's risk_free is about {usual:.1%} a month. If these are yearly rates, divide them by 12.")
     return rates.iloc[:, 0]
 
 

@@ -13,10 +13,10 @@ import pandas as pd
 
 from sroml.core.errors import InputError, listing
 from sroml.core.labels import as_history, row_name
+from sroml.core.timeline import check_order
 from sroml.data.files.cells import Options, key
 from sroml.data.files.price_columns import check_not_one_asset, price_columns
 from sroml.data.files.table import Table, read_table
-from sroml.data.timeline import check_order
 
 _SUFFIX = re.compile(r"\.(csv|tsv|txt|xls[xm]?|ods|zip)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE)
 _ASSET_COLUMNS = ("ticker", "symbol", "asset", "permno", "isin")

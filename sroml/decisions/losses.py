@@ -34,8 +34,8 @@ class BaseLoss(Declaration):
 
     @property
     def is_convex(self) -> bool:
-        """Whether the loss is convex in the decision, which makes a lower bound possible."""
-        return True
+        """Whether the loss is known to be convex in the decision, which makes a lower bound possible."""
+        return False
 
     @property
     def terms(self) -> tuple[tuple[float, "BaseLoss"], ...]:

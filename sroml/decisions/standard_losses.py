@@ -19,6 +19,7 @@ RUIN = 1e-3  # the wealth below which LogUtility continues as a straight line
 class PortfolioLoss(BaseLoss):
     """A loss whose decisions are weights and whose outcomes are simple returns."""
 
+    is_convex = True
     portfolio: ClassVar[bool] = True
     theorem_caveat: ClassVar[str] = "is not globally Lipschitz, so its constants hold only where draws fell"
 
@@ -147,6 +148,7 @@ class Newsvendor(BaseLoss):
     underage: Any
     overage: Any
 
+    is_convex = True
     theorem_caveat: ClassVar[str] = ""
 
     def lipschitz(self, radius: float) -> dict[str, float]:

@@ -10,10 +10,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from sroml.core.errors import check_choice, check_kind, check_number
 from sroml.core.labels import look_like_returns
+from sroml.core.latent import check_size, whitened
 from sroml.core.seeds import numpy_stream
 from sroml.decisions.outcomes import Latent
 from sroml.generators.fitted import FittedModel, Law, Prepared, Tensors
-from sroml.generators.latent import check_size, whitened
 from sroml.generators.moments import correlation_shrinkage, covariance_root, shrunk_means
 from sroml.generators.volatility import Filter, ewma, garch, surprises
 

@@ -9,8 +9,9 @@ import pandas as pd
 from torch import Tensor
 
 from sroml.core.declaration import Declaration
-from sroml.core.errors import InputError, listing
+from sroml.core.errors import InputError, listing, warn
 from sroml.core.labels import as_array, check_unique, is_dated, row_name
+from sroml.core.timeline import oldest_first
 
 MOST_LEVELS = 500
 _NAME = "The covariates"
@@ -50,6 +51,10 @@ class Covariates(Declaration):
         return sum(map(len, self.means.values()))
 
     @property
+    def numeric(self) -> pd.Index:
+        return pd.Index([name for name in self.names if name not in self.levels])
+
+    @property
     def sources(self) -> np.ndarray:
         """For each feature, a number for the covariate that it comes from."""
         return np.repeat(np.arange(len(self.names)), [len(self.means[name]) for name in self._order])
@@ -61,22 +66,40 @@ class Covariates(Declaration):
         cells, index = table.to_numpy(object), table.index
         return np.hstack([self._encode(name, cells[:, positions[name]], index) for name in self._order])
 
-    def features_of_states(self, states: Tensor, fixed: Mapping[Any, Any]) -> Tensor:
-        """(B, width), from the covariates that are not `fixed`, (B, k)."""
-        free = [name for name in self.names if name not in fixed]
-        if unknown := [name for name in fixed if name not in self.names]:
-            raise InputError(f"The model has no covariates {listing(unknown)}, only {listing(self.names)}.")
-        if categorical := [name for name in free if name in self.levels]:
+    def varied_by(self, variables: pd.Index | None, count: int) -> pd.Index:
+        """The names of `count` state variables, checked. Unnamed ones are the numeric covariates."""
+        numeric = self.numeric
+        if variables is None and count != len(numeric):
+            raise InputError(f"States need a column for each of {listing(numeric)}, but they have {count}.")
+        variables = numeric if variables is None else variables
+        if categorical := [name for name in variables if name in self.levels]:
             raise InputError(
-                f"The covariates {listing(categorical)} are categorical; give each a fixed value."
+                f"The covariates {listing(categorical)} are categorical, so no state can vary them."
             )
-        if states.ndim != 2 or states.shape[1] != len(free):
-            raise InputError(f"States need a column for each of {listing(free)}, not {tuple(states.shape)}.")
-        at_zero = self.features(pd.DataFrame([dict.fromkeys(free, 0.0) | dict(fixed)], ["the fixed values"]))
-        slopes = np.zeros((len(free), self.width))
-        for row, name in enumerate(free):
-            slopes[row, self.sources == self._order.index(name)] = self.scales[name]
-        return states.new_tensor(at_zero) + states @ states.new_tensor(slopes)
+        idle, held = variables.difference(numeric, sort=False), numeric.difference(variables, sort=False)
+        if len(idle) == len(variables):
+            raise InputError(
+                f"The states ({listing(variables)}) cannot move a generator of {listing(self.names)}. "
+                "Fit it with some of them as covariates."
+            )
+        if len(idle) and len(held) and tuple(variables) not in self._warned_of:
+            self._warned_of.add(tuple(variables))
+            warn(
+                f"The states' {listing(idle)} do not move the generator, and its covariates {listing(held)} "
+                "are held still. If these are the same variables, give them the same names."
+            )
+        return variables
+
+    def features_of_states(self, states: Tensor, variables: pd.Index, others: pd.DataFrame) -> Tensor:
+        """(B, rows, width), from states (B, k) and the rows of the covariates that they do not name."""
+        free = [name for name in self.numeric if name in variables]
+        at_zero = self.features(
+            others.drop(columns=free, errors="ignore").join(pd.DataFrame(0.0, others.index, free))
+        )
+        slopes = np.zeros((len(variables), self.width))
+        for name in free:
+            slopes[variables.get_loc(name), self.sources == self._order.index(name)] = self.scales[name]
+        return states.new_tensor(at_zero) + (states @ states.new_tensor(slopes))[:, None]
 
     def rows_after(self, covariates: Any, history: pd.Index, count: int) -> pd.DataFrame:
         """At least one and at most `count` rows, starting with the one that follows the history."""
@@ -107,6 +130,10 @@ class Covariates(Declaration):
             named = self.names[0] in covariates.index and (len(covariates) == 1 or self.names[0] != 0)
             return named or len(self.names) > 1
         return isinstance(covariates, Mapping)
+
+    @cached_property
+    def _warned_of(self) -> set[tuple[Any, ...]]:
+        return set()
 
     @cached_property
     def _order(self) -> list[Any]:
@@ -155,9 +182,11 @@ def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.Dat
         raise InputError(f"{_NAME} are empty. Leave covariates= out if there are none.")
     check_unique(covariates.columns, "the columns of the covariates")
     check_unique(covariates.index, "the dates of the covariates")
-    index = covariates.index
-    ordered = is_dated(index) or pd.api.types.is_integer_dtype(index)
-    return covariates.sort_index() if ordered and not index.is_monotonic_increasing else covariates
+    return (
+        covariates.sort_index()
+        if pd.api.types.is_integer_dtype(covariates.index)
+        else oldest_first(covariates)
+    )
 
 
 def rows_at(covariates: Any, index: pd.Index, names: Sequence[Any] | None = None) -> pd.DataFrame:

@@ -16,11 +16,12 @@ from torch import Tensor
 
 from sroml.core.errors import InputError, check_count, listing, warn
 from sroml.core.labels import as_history, label_order
+from sroml.core.latent import latent_draws
+from sroml.core.timeline import check_order
 from sroml.decisions.outcomes import AffineOutcomes, Latent, Outcomes
 from sroml.generators.covariates import Covariates, as_covariates, rows_at
 from sroml.generators.floors import checked_choice, floored_outcomes
 from sroml.generators.history import as_ordered, following_labels, last_rows
-from sroml.generators.latent import latent_draws
 from sroml.generators.model import GenerativeModel, accumulate, as_device
 from sroml.generators.regression import gain, regress
 from sroml.generators.screen import Screen, draws_to_screen, judge, rows_to_screen
@@ -156,6 +157,7 @@ class FittedModel(GenerativeModel):
 
     def _training_table(self, outcomes: Any) -> pd.DataFrame:
         table = as_history(outcomes, "The table of outcomes")
+        check_order(table.index, "The table of outcomes")
         check_count(table.shape[1], "The number of outcomes", most=MOST_OUTCOMES)
         if len(table) < self._least_training:
             raise InputError(
@@ -265,13 +267,29 @@ class FittedModel(GenerativeModel):
         return torch.from_numpy(x).to(self._device) if len(x) else None
 
     def condition_on(
-        self, history: Any, states: Tensor, fixed: Mapping[Any, Any] | None = None, horizon: int = 1
+        self,
+        history: Any,
+        states: Tensor,
+        variables: pd.Index | None,
+        covariates: Any = None,
+        horizon: int = 1,
     ) -> Tensor:
-        state = self._state_after(self._history(history))
+        table = self._history(history)
         if self.covariates is None:
-            return super().condition_on(history, states)
-        features = self.covariates.features_of_states(states.to(self._device, torch.float64), fixed or {})
-        return torch.cat([features.new_tensor(state).expand(len(states), -1), *[features] * horizon], 1)
+            return super().condition_on(history, states, variables)
+        variables = self.covariates.varied_by(variables, states.shape[1])
+        others = pd.DataFrame(index=[0])
+        if held := [name for name in self.covariate_names if name not in variables]:
+            if covariates is None:
+                raise InputError(
+                    f"The states lack the covariates {listing(held)}; give their values in covariates=."
+                )
+            others = self.covariates.rows_after(covariates, table.index, horizon)
+        features = self.covariates.features_of_states(
+            states.to(self._device, torch.float64), variables, others
+        )
+        ahead = features[:, np.arange(horizon).clip(max=len(others) - 1)].flatten(1)
+        return torch.cat([ahead.new_tensor(self._state_after(table)).expand(len(states), -1), ahead], 1)
 
     def generate(
         self, theta: Tensor, latent: Latent, x: Tensor | None, horizon: int = 1, compound: bool = True

@@ -1,7 +1,7 @@
 """`GenerativeModel`: what the solver knows of any generator, and the wrapper for a user's own module."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import field
 from functools import cached_property, reduce
 from typing import Any, ClassVar, Self
@@ -13,11 +13,19 @@ from torch import Tensor, nn
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind
-from sroml.core.labels import as_array, as_history, as_table, check_unique, has_return_size, is_dated
+from sroml.core.labels import (
+    as_array,
+    as_history,
+    as_table,
+    check_unique,
+    has_return_size,
+    is_dated,
+)
+from sroml.core.latent import check_size, latent_draws
 from sroml.core.progress import progress_bar
+from sroml.core.timeline import oldest_first
 from sroml.decisions.outcomes import Latent, Outcomes
 from sroml.generators.history import following_labels
-from sroml.generators.latent import check_size, latent_draws
 from sroml.generators.modules import ModuleRunner
 
 
@@ -113,13 +121,21 @@ class GenerativeModel(Declaration):
         return None if context is None else _as_x(self._in_order(context)).to(self._device)
 
     def condition_on(
-        self, history: Any, states: Tensor, fixed: Mapping[Any, Any] | None = None, horizon: int = 1
+        self,
+        history: Any,
+        states: Tensor,
+        variables: pd.Index | None,
+        covariates: Any = None,
+        horizon: int = 1,
     ) -> Tensor:
-        """`x` for each row of `states` (B, k), differentiably.
+        """`condition` for each row of `states` (B, k), whose columns are `variables`, differentiably.
 
-        The columns of `states` are the `covariate_names` that are not in `fixed`, in their natural units.
+        A state holds throughout the horizon. Covariates that it does not name are read from `covariates`.
         """
-        raise InputError("This model has no covariates to vary. Fit a built-in generator with covariates=.")
+        raise InputError(
+            f"States cannot move {self!r}, which has no covariates. "
+            "Fit a built-in generator with them as covariates."
+        )
 
     def generate(
         self, theta: Tensor, latent: Latent, x: Tensor | None, horizon: int = 1, compound: bool = True
@@ -258,8 +274,7 @@ class GenerativeModel(Declaration):
             return table
         if is_dated(table.index):
             check_unique(table.index, "the dates of the context")
-            table = table if table.index.is_monotonic_increasing else table.sort_index()
-        labels = self.labels
+        table, labels = oldest_first(table), self.labels
         if labels is None or table.columns.equals(labels) or set(table.columns) != set(labels):
             return table
         return table[labels]

@@ -75,7 +75,7 @@ class Inputs(Declaration):
         if not panel.characteristics:
             raise InputError(f"Every characteristic is over 70% missing in {panel!r}. Train on later months.")
         macro, returns = panel.macro.loc[panel.rows.months[months]], panel.rows.returns[months]
-        spread = macro.std(ddof=0).where(macro.max() > macro.min(), np.inf)
+        spread = macro.std(ddof=0).where(macro.max() - macro.min() > 1e-9 * macro.abs().max(), np.inf)
         ceiling = float(np.nanquantile(returns, _UPPER_QUANTILE))
         return cls(tuple(panel.characteristics), macro.mean(), spread, ceiling, float(np.nanmean(returns)))
 

@@ -183,7 +183,10 @@ class TorchPredictor(Network):
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.set_rng_state(torch_stream(seed, "module").get_state())
             _check_shapes(module, train)
-            return self._least_squares(module, train, validation, random, progress).holding(module)
+            _check_forecasts(copy.deepcopy(module).double().eval(), train)
+            fitted = self._least_squares(module, train, validation, random, progress).holding(module)
+            _check_forecasts(fitted.trainable(), train)
+        return fitted
 
     def trainable(self) -> nn.Module:
         return copy.deepcopy(self.module).double().eval()
@@ -259,3 +262,23 @@ def _check_shapes(module: nn.Module, train: Examples) -> None:
         raise InputError(f"{need} It failed with: {error}") from error
     if not isinstance(output, Tensor) or output.shape not in ((2,), (2, 1)):
         raise InputError(f"{need} For 2 rows it gave {getattr(output, 'shape', type(output).__name__)}.")
+
+
+@torch.no_grad()
+def _check_forecasts(module: nn.Module, train: Examples) -> None:
+    """Rows of many months share a batch, so a module that mixes them would look ahead."""
+    name, features = type(module).__name__, train.features(slice(16), torch.float64)
+    try:
+        together, again = module(features).flatten(), module(features).flatten()
+        apart = torch.cat([module(part).flatten() for part in features.tensor_split(2)])
+    except RuntimeError as error:
+        raise InputError(
+            f"{name} must run in float64 too; take casts such as .float() out. {error}"
+        ) from error
+    if not torch.allclose(together, again, equal_nan=True):
+        raise InputError(f"{name} is random in eval mode. Use nn.Dropout, or pass training=self.training.")
+    if not torch.allclose(together, apart, equal_nan=True):
+        raise InputError(
+            f"{name}'s forecast for one row depends on the other rows, which come from any month. Use layers "
+            "that treat each row alone, without attention or recurrence across rows."
+        )

@@ -181,9 +181,9 @@ class Pipeline(Declaration):
         return walking.walk_pipeline(self, panel, refit, options)
 
     def equal_weight(self, panel: Panel, *, costs: Any = None) -> Backtest:
-        """The benchmark for `backtest`: equal weights on the same firms in the same months."""
+        """The benchmark for `backtest`: equal weights on the same firms and months, at the same costs."""
         check_kind(panel, "panel", Panel, "sr.Panel(firms, macro, ...)")
-        return walking.walk_equal_weight(panel, self.risk, costs)
+        return walking.walk_equal_weight(self, panel, costs)
 
     def __repr__(self) -> str:
         if self.model is None:

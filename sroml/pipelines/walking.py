@@ -9,6 +9,7 @@ import pandas as pd
 
 from sroml.backtests import Backtest, Choice, EqualWeight, Rule, Situation, walk_forward
 from sroml.core.errors import InputError, warn
+from sroml.core.labels import check_labels, keep_labels
 from sroml.data.panel import Panel
 from sroml.pipelines.allocating import layer_for
 from sroml.pipelines.risk import RiskModel, Universe, too_little_history
@@ -63,17 +64,25 @@ def walk_pipeline(pipeline: "Pipeline", panel: Panel, refit: Any, options: dict[
     return result.annotated(statistics=statistics, notes=notes)
 
 
-def walk_equal_weight(panel: Panel, risk: RiskModel, costs: Any) -> Backtest:
-    result = _walk(EqualWeight(), *_tradable(panel, risk), costs=costs)
+def walk_equal_weight(pipeline: "Pipeline", panel: Panel, costs: Any) -> Backtest:
+    panel, tradable = _tradable(panel, pipeline.risk)
+    costs = _PipelineRule(pipeline, panel, []).cost_rates(panel.assets) if costs is None else costs
+    result = _walk(EqualWeight(), panel, tradable, costs=costs)
     return result.annotated(statistics=_breadth(result))
 
 
 def _walk(rule: Rule, panel: Panel, tradable: pd.DataFrame, **options: Any) -> Backtest:
+    for name in options.keys() & {"costs", "holdings"}:
+        if isinstance(options[name], pd.Series | dict):
+            check_labels(pd.Index(options[name].keys()), panel.rows.assets, name, partial=True)
+        options[name] = keep_labels(options[name], panel.assets, panel.rows.assets)
     result = walk_forward(rule, panel.returns, start=tradable.index[0], tradable=tradable, **options)
     held = result.decisions.loc[result.losses.index] != 0
     lost = int((held & panel.returns.isna()).sum().sum())
-    note = f"{lost} times a firm was held with no return for the month; it counted as cash."
-    return result.annotated(notes=(note,) if lost else ())
+    notes = [f"{lost} times a firm was held with no return for the month; it counted as cash."] * bool(lost)
+    if skipped := (panel.months[-1] - panel.months[0]).n + 1 - len(panel):
+        notes.append(f"The panel has no rows for {skipped} months in this period; they were skipped.")
+    return result.annotated(notes=tuple(notes))
 
 
 def _tradable(panel: Panel, risk: RiskModel) -> tuple[Panel, pd.DataFrame]:
@@ -95,6 +104,10 @@ def _notes(pipeline: "Pipeline", panel: Panel) -> tuple[str, ...]:
     if trained := panel.months.isin(pipeline.trained_on).sum():
         notes.append(f"{trained} of these months trained the predictor, so the result flatters it.")
         warn(f"{notes[0]} Backtest the months after {pipeline.trained_on[-1]}.")
+    elif earlier := (panel.months < pipeline.trained_on[-1]).sum():
+        notes.append(
+            f"{earlier} of these months precede training months, so the predictor knew their future."
+        )
     if validated := panel.months.isin(pipeline.validated_on).sum():
         notes.append(f"{validated} of these months validated the predictor, so they are no clean test.")
     return tuple(notes)

@@ -51,7 +51,8 @@ class Timeline(Declaration):
             drivers = ", ".join(
                 f"{driver} ({count})" for driver, count in months.driver.value_counts().head(3).items()
             )
-            line = f"{name or 'The behaviour'} over {len(months)} months is most often driven by {drivers}."
+            story = f"is most often driven by {drivers}" if drivers else "has no clear driver"
+            line = f"{name or 'The behaviour'} over {len(months)} months {story}."
             if months.verdict.notna().any():
                 line += (
                     f" Its median probability is {months.probability.median():.3g}, and it is unreachable "

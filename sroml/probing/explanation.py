@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 BUDGET = 2_000_000
 """The default limit on evaluations of G."""
 _REACHED = 0.1  # the least share of states that must show an event, if τ is the user's own
+_NOTABLE = 0.2  # standard deviations; a shift must also stand clear of sampling error
 _STATES_FOR_HOLDINGS = 400
 
 
@@ -127,6 +128,11 @@ class Explanation(Declaration):
         unit = prior._outline.table.scale.replace(0, np.inf)
         table = pd.DataFrame({name: (mean - origin) / unit for name, origin in origins.items()})
         return table.sort_values("from_prior", key=abs, ascending=False, kind="stable")
+
+    @property
+    def driver(self) -> Any:
+        """The variable that shifts most for its spread under the prior, or None if none clearly does."""
+        return next(iter(self._notable_shifts.index), None)
 
     @property
     def modes(self) -> pd.Series:
@@ -238,9 +244,17 @@ class Explanation(Declaration):
             "verdict": self.verdict,
             "probability": math.nan if self.probability is None else self.probability,
             "probability_error": math.nan if self.probability_error is None else self.probability_error,
-            "driver": self.shift.index[0],
+            "driver": self.driver,
             "passed": self.diagnostics.passed,
         }
+
+    @property
+    def _notable_shifts(self) -> pd.Series:
+        """A forecast lets a slow variable move little, so shifts are ranked by the prior's own spread."""
+        moved, spread = (self.states.mean() - self._prior_states.mean()).abs(), self._prior_states.std()
+        noise = self.states.std() / math.sqrt(max(1, self.diagnostics.ess))
+        notable = (moved > np.maximum(3 * noise, _NOTABLE * spread)) & self.probe.prior._law.free
+        return self.shift.from_prior[(moved / spread)[notable].sort_values(ascending=False).index]
 
     @property
     def _positions(self) -> np.ndarray:

@@ -11,8 +11,8 @@ from torch import Tensor
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, check_choice, check_count, check_number, listing
 from sroml.core.labels import as_matrix, as_table, as_vector
-from sroml.core.seeds import torch_stream
-from sroml.decisions.outcomes import Latent
+from sroml.core.latent import latent_draws
+from sroml.decisions.outcomes import AffineOutcomes, Latent
 from sroml.probing.batch import Batch, Decisions
 from sroml.probing.quantities import Quantity, one_each
 
@@ -139,18 +139,20 @@ class Distance(Measure):
 
 
 class Shortfall(Measure):
-    """Counts draws, so it moves in steps and has no gradient."""
+    """It may count draws, and so move in steps, and has no gradient."""
 
     level: float
     model: Any
-    history: Any
-    fixed: dict[Any, Any]
     draws: int
     seed: int
+    history: Any
+    covariates: Any
+    horizon: int
 
     def _check(self) -> None:
         check_number(self.level, "shortfall_probability's level", least=-1, most=1)
         check_count(self.draws, "shortfall_probability's draws", least=2, most=1_000_000)
+        check_count(self.horizon, "horizon")
         check_count(self.seed, "seed", least=0)
         if not getattr(self.model, "covariate_names", ()):
             raise InputError(
@@ -164,25 +166,29 @@ class Shortfall(Measure):
 
     @cached_property
     def _latent(self) -> Latent:
-        shape, stream = ((self.draws + 1) // 2, self.model.latent_dim), torch_stream(self.seed, "shortfall")
-        half = torch.randn(shape, generator=stream, dtype=torch.float64)
-        return Latent(torch.cat([half, -half]).to(self.model.theta.device))
+        """Matched in their moments, since all states share their error."""
+        size = self.horizon * self.model.latent_dim
+        return Latent(
+            latent_draws(self.draws, size, self.seed, purpose="shortfall").to(self.model.theta.device)
+        )
 
     def _evaluate(self, batch: Batch) -> Tensor:
-        model, theta = self.model, self.model.theta
-        moving = pd.Index([name for name in model.covariate_names if name not in self.fixed])
-        states = batch.columns(moving, "shortfall_probability's model")
-        weights = self._weights(batch.decisions(self.policy))
+        model = self.model
+        contexts = model.condition_on(
+            self.history, batch.states, batch.variables, self.covariates, self.horizon
+        )
+        weights = self._weights(batch.decisions(self.policy)).to(contexts.device)
         size = max(1, _DRAWN_AT_ONCE // (self.draws * weights.shape[1]))
-        shares = []
-        for x, held in zip(
-            model.condition_on(self.history, states, self.fixed).split(size), weights.split(size), strict=True
-        ):
-            returns = model.generate(theta.expand(len(x), -1), self._latent, x).portfolio(
-                held.to(theta.device)
-            )
-            shares.append((returns < self.level).double().mean(-1).where(~returns.sum(-1).isnan(), torch.nan))
-        return torch.cat(shares).cpu()
+        return torch.cat(list(map(self._chances, contexts.split(size), weights.split(size)))).cpu()
+
+    def _chances(self, contexts: Tensor, weights: Tensor) -> Tensor:
+        theta = self.model.theta.expand(len(contexts), -1)
+        outcomes = self.model.generate(theta, self._latent, contexts, self.horizon)
+        if isinstance(outcomes, AffineOutcomes) and outcomes.latent is self._latent:
+            mean, variance = outcomes.portfolio_moments(weights)
+            return torch.special.ndtr((self.level - mean) / variance.sqrt().clamp_min(1e-300))
+        returns = outcomes.portfolio(weights)
+        return (returns < self.level).double().mean(-1).where(~returns.sum(-1).isnan(), torch.nan)
 
     def _weights(self, decisions: Decisions) -> Tensor:
         """The decisions in the order of the model's outcomes, with zero for what the policy cannot hold."""

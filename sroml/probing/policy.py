@@ -1,7 +1,7 @@
 """A decision rule as a function of the state of the world."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_choice, check_count, check_number
 from sroml.core.labels import as_array, as_table, check_labels, check_unique
+from sroml.core.workers import Portable, parallel
 from sroml.probing import measures
 from sroml.probing.batch import Batch, Decisions, as_tensor, on_states
 from sroml.probing.quantities import Quantity
@@ -102,7 +103,7 @@ class Policy(Declaration):
             result = _apply_in_parallel(self.function, given, self.batched, self.n_jobs)
         labels = None
         if isinstance(result, pd.DataFrame):
-            result, labels = self._by_name(result, len(states))
+            result, labels = self._by_name(result)
         values = as_tensor(result, "The policy's result")
         values = values[:, None] if values.ndim == 1 else values
         if values.ndim != 2 or len(values) != len(states):
@@ -112,10 +113,8 @@ class Policy(Declaration):
             )
         return Decisions(values, self._labels(values.shape[1]) if labels is None else labels)
 
-    def _by_name(self, result: pd.DataFrame, count: int) -> tuple[pd.DataFrame, pd.Index | None]:
-        """A table of decisions, with its rows in the states' order and its columns in that of `labels`."""
-        if len(result) == count and result.index.is_unique and result.index.isin(range(count)).all():
-            result = result.sort_index()
+    def _by_name(self, result: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index | None]:
+        """A table of decisions, with its columns in the order of `labels`."""
         if isinstance(result.columns, pd.RangeIndex):
             return result, None
         check_unique(result.columns, "the columns of the policy's result")
@@ -185,19 +184,27 @@ class Policy(Declaration):
         model: Any,
         *,
         history: Any = None,
-        fixed: Mapping[Any, Any] | None = None,
-        draws: int = 2000,
+        covariates: Any = None,
+        horizon: int | None = None,
+        draws: int = 10_000,
         seed: int = 0,
     ) -> Quantity:
         """The chance that the return falls below `level`: -0.05 asks about a loss of 5% or more.
 
         `model` is a generator fitted with state variables as covariates, so the state moves the returns as
-        well as the decision. It continues `history` (by default its training data), on common draws.
-        `fixed` gives the covariates that are not state variables, such as categories.
+        well as the decision. It continues `history` for `horizon` rows, and `covariates` gives those that are
+        not state variables. For `problem.at` these three are the policy's own by default, and otherwise the
+        model continues its training data by one row. Normal returns have a closed form; others are counted
+        on common `draws`.
         """
-        return measures.Shortfall(
-            self, "shortfall_probability", level, model, history, dict(fixed or {}), draws, seed
-        )
+        given = {"history": history, "covariates": covariates, "horizon": horizon}
+        outlook = self._outlook | {name: value for name, value in given.items() if value is not None}
+        return measures.Shortfall(self, "shortfall_probability", level, model, draws, seed, **outlook)
+
+    @property
+    def _outlook(self) -> dict[str, Any]:
+        """What the decision was made after, and for how long."""
+        return {"history": None, "covariates": None, "horizon": 1}
 
     @property
     def volatility(self) -> Quantity:
@@ -248,8 +255,14 @@ class Policy(Declaration):
 
 
 def _apply(function: Any, states: Any, batched: bool) -> Any:
+    """The function's answers, in the order of the states. A table of those is numbered from zero."""
+    states = states.reset_index(drop=True) if isinstance(states, pd.DataFrame) else states
     if batched:
-        return function(states)
+        result = function(states)
+        numbered = isinstance(result, pd.DataFrame | pd.Series) and set(result.index) == set(
+            range(len(states))
+        )
+        return result.sort_index() if numbered else result
     rows = (row for _, row in states.iterrows()) if isinstance(states, pd.DataFrame) else states
     answers = [function(row) for row in rows]
     if isinstance(answers[0], pd.Series | dict):
@@ -258,11 +271,12 @@ def _apply(function: Any, states: Any, batched: bool) -> Any:
 
 
 def _apply_in_parallel(function: Any, states: Any, batched: bool, n_jobs: int) -> Any:
-    from joblib import Parallel, delayed, effective_n_jobs
+    from joblib import delayed, effective_n_jobs
 
     shares = np.array_split(np.arange(len(states)), min(effective_n_jobs(n_jobs), len(states)))
     rows = states.iloc if isinstance(states, pd.DataFrame) else states
-    parts = Parallel(n_jobs)(delayed(_apply)(function, rows[share], batched) for share in shares)
+    portable = Portable(function)
+    parts = parallel(n_jobs)(delayed(_apply)(portable, rows[share], batched) for share in shares)
     if isinstance(parts[0], pd.DataFrame):
         return pd.concat(parts)
     return torch.cat([as_tensor(part, "The policy's result") for part in parts])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
     from sroml.probing.explanation import Explanation
 
-_NOTABLE = 0.2  # standard deviations; a shift must also stand clear of sampling error
 _CAPTIONS = {
     "shift": "How the states differ",
     "behaviour": "The behaviour",
@@ -90,23 +88,13 @@ def _medians(explanation: Explanation) -> pd.DataFrame:
 
 
 def _drivers(explanation: Explanation) -> str:
-    shift = explanation.shift.from_prior
-    unit = explanation.probe.prior._outline.table.scale.replace(0, np.inf)
-    noise = explanation.states.std() / unit / math.sqrt(max(1, explanation.diagnostics.ess))
-    notable = shift[
-        shift.abs() > np.maximum(3 * noise[shift.index], _NOTABLE * _spread(explanation)[shift.index])
-    ]
+    notable = explanation._notable_shifts
     if notable.empty:
         return "On average no variable differs much from the prior."
     moves = [
         f"{name} is {'higher' if x > 0 else 'lower'} by {abs(x):.2f}" for name, x in notable.head(3).items()
     ]
     return f"Against the prior, {_in_words(moves)} standard deviations."
-
-
-def _spread(explanation: Explanation) -> pd.Series:
-    """The prior's spread in the shift's units. It is small for a forecast, where a small shift means much."""
-    return explanation._prior_states.std() / explanation.probe.prior._outline.table.scale.replace(0, np.inf)
 
 
 def _modes(explanation: Explanation) -> str:

@@ -86,7 +86,9 @@ class Probe(Declaration):
             if target.is_event.all() if betas is not None else sampler.bare:
                 # A verdict, a probability and an automatic τ all need the automatic temperature.
                 with target.limited(_SIDE_SHARE):
-                    side = _sample(start, type(sampler)(), None, _SIDE_ESS, seed, rng)
+                    side = _sample(
+                        start, sampler._with(bare=False, walkers=None, step=None), None, _SIDE_ESS, seed, rng
+                    )
                 betas = side.run.betas if betas is None else betas
             main = _sample(start, sampler, betas, ess, seed, rng)
         assert target.best is not None

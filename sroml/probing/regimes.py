@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.declaration import Declaration
-from sroml.core.errors import InputError, check_number
+from sroml.core.errors import InputError, check_number, listing
 from sroml.core.labels import as_table, check_unique
 from sroml.core.months import as_months
 
@@ -89,6 +89,10 @@ def class_probabilities(classifier: Any, states: pd.DataFrame) -> pd.DataFrame:
             f"not a {type(classifier).__name__}."
         )
     names = getattr(classifier, "feature_names_in_", None)
+    if names is not None and len(absent := pd.Index(names).difference(states.columns)):
+        raise InputError(
+            f"The classifier reads {listing(absent)}, which the states lack. Fit it without them."
+        )
     given = states.to_numpy() if names is None else states[list(names)]
     return pd.DataFrame(classifier.predict_proba(given), states.index, classifier.classes_)
 

@@ -78,10 +78,18 @@ class VARPrior(Prior):
         weight = check_number(weight, "The anchor's weight", least=0)
         return self._narrowed(anchor=self._state(at), weight=weight, horizon=None)
 
-    def ahead(self, at: Any, months: int = 1) -> Self:
-        """The forecast law, `months` rows after a date of the history or after a state."""
-        months = check_count(months, "months", most=100_000)
-        return self._narrowed(anchor=self._state(at), weight=0.0, horizon=months)
+    def ahead(self, at: Any, months: int | None = None, *, rows: int = 1) -> Self:
+        """The forecast law after a date of the history or after a state: `months` later, or else `rows`."""
+        if months is not None:
+            apart = _months_apart(self._fitted.index)
+            if not apart or check_count(months, "months") % apart:
+                raise InputError(
+                    f"The prior's rows do not fall {months} months apart. Count them with rows=."
+                )
+            rows = months // apart
+        return self._narrowed(
+            anchor=self._state(at), weight=0.0, horizon=check_count(rows, "rows", most=100_000)
+        )
 
     @property
     def estimator(self) -> str:
@@ -120,7 +128,8 @@ class VARPrior(Prior):
         text = f"VARPrior of {self.history.shape[1]} variables, fitted to {first}..{last} by {self.estimator}"
         if self.anchor is not None:
             at = "a given state" if self.anchor.name is None else self.anchor.name
-            ahead = f", {self.horizon} month{'s' * (self.horizon != 1)} ahead of {at}"
+            unit = "month" if _months_apart(self.history.index) == 1 else "row"
+            ahead = f", {self.horizon} {unit}{'s' * (self.horizon != 1)} ahead of {at}"
             text += ahead if self.horizon else f", anchored at {at} with weight {self.weight:g}"
         text += f", with {listing(self.log)} in logs" if self.log else ""
         return text + self._conditions
@@ -225,6 +234,13 @@ def _by_month(history: pd.DataFrame) -> pd.DataFrame:
     except InputError:
         return history
     return history.set_axis(months).sort_index() if months.is_unique else history
+
+
+def _months_apart(index: pd.Index) -> int:
+    """The months from one row to the next: none for shorter periods, and one for rows without dates."""
+    if isinstance(index, pd.PeriodIndex) and (steps := np.diff(index.asfreq("M").asi8)).all():
+        return int(steps.min())
+    return int(pd.api.types.is_integer_dtype(index) and index.max() < 10**7)
 
 
 def _consecutive(index: pd.Index) -> np.ndarray:

@@ -13,11 +13,11 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind, listing
 from sroml.core.labels import as_table, as_vector, check_return_size, check_returns
+from sroml.core.latent import check_size, latent_draws
 from sroml.core.threads import quiet_blas
 from sroml.decisions.outcomes import Latent
 from sroml.decisions.program import Program
 from sroml.decisions.support import has_point
-from sroml.generators.latent import check_size, latent_draws
 from sroml.generators.model import GenerativeModel
 from sroml.problems.algorithms import Algorithm
 from sroml.problems.ascent import Adversary

@@ -106,6 +106,11 @@ class Objective:
         values = self.loss.value(
             self._each_context(decisions), outcomes[spread] if decisions.ndim > 2 else outcomes
         )
+        if values.shape != (expected := (len(self.mix) * len(decisions), *decisions.shape[1:-1])):
+            raise InputError(
+                f"{self.loss!r}.value must give one number for each decision, here the shape {expected}, "
+                f"not {tuple(values.shape)}. Reduce over the draws alone, as with mean(-1)."
+            )
         return (
             values
             if len(self.mix) == 1

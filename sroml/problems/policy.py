@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 
 from sroml.core.errors import ConvergenceWarning, InputError, warn
@@ -12,7 +11,7 @@ from sroml.decisions.standard_losses import risk_aversion
 from sroml.probing.batch import Batch, Decisions
 from sroml.probing.policy import Policy
 from sroml.problems.instance import Date, Instance, Settings
-from sroml.problems.stress import contexts_in, with_stress
+from sroml.problems.stress import with_stress
 
 if TYPE_CHECKING:
     from sroml.problems.problem import DecisionProblem
@@ -66,15 +65,14 @@ class ProblemPolicy(Policy):
     def decide(self, states: torch.Tensor) -> torch.Tensor:
         return self._run(Batch(states, None)).values
 
-    def _numeric_covariates(self) -> pd.Index:
-        encoding = self.problem.generator.covariates  # type: ignore[attr-defined]
-        return pd.Index([name for name in encoding.names if name not in encoding.levels])
+    @property
+    def _outlook(self) -> dict[str, Any]:
+        return {"history": self.history, "covariates": self.covariates, "horizon": self.settings.horizon}
 
     def _run(self, batch: Batch) -> Decisions:
         problem, horizon = self.problem, self.settings.horizon
-        variables = self._numeric_covariates() if batch.variables is None else batch.variables
-        states, repeats = batch.columns(variables, "The policy").detach().unique(dim=0, return_inverse=True)
-        own = contexts_in(problem.generator, self.history, self.covariates, states, variables, horizon)
+        states, repeats = batch.states.detach().unique(dim=0, return_inverse=True)
+        own = problem.generator.condition_on(self.history, states, batch.variables, self.covariates, horizon)
         contexts = with_stress(problem.stress, own, problem.generator, self.history, self.covariates, horizon)
         instance = Instance(problem, [Date(x, self.holdings) for x in contexts], self.settings)
         answers = instance.solve()

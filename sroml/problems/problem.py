@@ -68,7 +68,7 @@ class DecisionProblem(Declaration):
         steps += [f"under({self.model!r})"] * (self.model is not None)
         steps += [f"robust_to({self.ambiguity!r})"] * (self.ambiguity is not None)
         if self.stress is not None:
-            steps.append(f"stressed_by(<{len(self.stress.states)} states>, weight={self.stress.weight:g})")
+            steps.append(f"stressed_by({self.stress!r})")
         return ".".join(steps)
 
     def under(self, model: GenerativeModel) -> Self:
@@ -93,9 +93,10 @@ class DecisionProblem(Declaration):
     def stressed_by(self, explanation: Any, weight: float = 0.5) -> Self:
         """The problem that gives `weight` to the loss in an explanation's states, and the rest to today's.
 
-        The generator must have the states' variables among its covariates. A table of states serves too.
+        The generator must have the states' variables among its covariates. Of an explanation's states 64 are
+        used. A table of states serves too, in full, or one state. A second stress is added to the first.
         """
-        return self._with(stress=Stress(getattr(explanation, "states", explanation), weight))
+        return self._with(stress=Stress.added(self.stress, explanation, weight))
 
     def solve(
         self,
@@ -240,7 +241,7 @@ class DecisionProblem(Declaration):
     ) -> ProblemPolicy:
         """The decision after `history` as a `Policy` of the generator's covariates, for probing.
 
-        Covariates that a state does not name keep their values in the row of `covariates` after the history.
+        Covariates that a state does not name are read from the rows of `covariates` after the history.
         `outcome` holds the returns that followed, for the realised quantities. The rest is as in `solve`.
         """
         settings = Settings(draws, horizon, algorithm, seed)

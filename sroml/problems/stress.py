@@ -1,5 +1,6 @@
 """States of the world in which a decision must also hold up."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,29 +9,45 @@ import torch
 from torch import Tensor
 
 from sroml.core.declaration import Declaration
-from sroml.core.errors import InputError, check_number, listing
+from sroml.core.errors import check_count, check_number
 from sroml.core.labels import as_table
-from sroml.generators.fitted import FittedModel
 from sroml.generators.model import GenerativeModel
+from sroml.probing.explanation import Explanation
 
-MOST_STATES = 64
+MOST_STATES = 2000
+_OF_AN_EXPLANATION = 64
 
 
 class Stress(Declaration):
-    """The loss is 1 − `weight` times that in today's state, plus `weight` times its mean over `states`."""
+    """Each of `states` has a share of the loss, its `weight`, and today's state has the rest."""
 
     states: pd.DataFrame
-    weight: float
+    weights: np.ndarray
 
-    def _check(self) -> None:
-        check_number(self.weight, "The weight of a stress", least=0, most=1)
-        states = as_table(self.states, "The stress states")
-        rows = np.linspace(0, len(states) - 1, min(len(states), MOST_STATES)).round().astype(int)
-        self._set(states=states.iloc[rows])
+    @classmethod
+    def added(cls, earlier: "Stress | None", source: Any, weight: float) -> "Stress":
+        """`weight` goes to the states of an explanation or a table, and the rest to what came before."""
+        weight = check_number(weight, "The weight of a stress", least=0, most=1)
+        if isinstance(source, Explanation):
+            source = source.states.iloc[
+                np.linspace(0, len(source.states) - 1, _OF_AN_EXPLANATION).astype(int)
+            ]
+        one_state = isinstance(source, Mapping | pd.Series)
+        columns = None if earlier is None else earlier.states.columns
+        states = as_table(pd.DataFrame([dict(source)]) if one_state else source, "The stress states", columns)
+        weights = np.full(len(states), weight / len(states))
+        if earlier is not None:
+            states = pd.concat([earlier.states, states])
+            weights = np.append((1 - weight) * earlier.weights, weights)
+        check_count(len(states), "The number of stress states", most=MOST_STATES)
+        return cls(states, weights)
 
     @property
     def mix(self) -> list[float]:
-        return [1 - self.weight, *[self.weight / len(self.states)] * len(self.states)]
+        return [max(1 - self.weights.sum(), 0.0), *self.weights]
+
+    def __repr__(self) -> str:
+        return f"<{len(self.states)} states>, weight={self.weights.sum():g}"
 
 
 def with_stress(
@@ -40,25 +57,5 @@ def with_stress(
     if stress is None:
         return own[:, None]
     states = torch.tensor(stress.states.to_numpy())
-    stressed = contexts_in(model, history, covariates, states, stress.states.columns, horizon)
+    stressed = model.condition_on(history, states, stress.states.columns, covariates, horizon)
     return torch.cat([own[:, None], stressed.expand(len(own), -1, -1)], 1)
-
-
-def contexts_in(
-    model: GenerativeModel, history: Any, covariates: Any, states: Tensor, variables: pd.Index, horizon: int
-) -> Tensor:
-    """The generator's x in each state. Covariates that a state lacks keep their value after the history."""
-    varied, fixed = [name for name in model.covariate_names if name in variables], {}
-    if not (varied and isinstance(model, FittedModel) and model.covariates and model.training is not None):
-        raise InputError(
-            f"The states ({listing(variables)}) cannot move {model!r}. "
-            "Fit the generator with some of them as covariates."
-        )
-    if others := [name for name in model.covariate_names if name not in varied]:
-        if covariates is None:
-            raise InputError(
-                f"The states lack the covariates {listing(others)}; give their values in covariates=."
-            )
-        index = (model.training if history is None else history).index
-        fixed = model.covariates.rows_after(covariates, index, 1).iloc[0][others].to_dict()
-    return model.condition_on(history, states[:, variables.get_indexer(varied)], fixed, horizon)

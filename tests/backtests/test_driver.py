@@ -202,7 +202,7 @@ def test_inputs_are_left_alone_and_may_be_in_any_order(returns):
         (lambda r: r * 100, {}, "fractions"),
         (lambda r: (1 + r).cumprod(), {}, "prices"),
         (lambda r: pd.concat([r, r.tail(1)]), {}, "duplicates"),
-        (lambda r: r.set_axis(r.index.astype(str))[::-1], {"start": "2024-03-01"}, "oldest first"),
+        (lambda r: r.set_axis(r.index.strftime("%m/%d/%Y")), {"start": "03/01/2024"}, "oldest first"),
         (None, {"start": "2024-01-01"}, "Start later"),
         (None, {"rebalance": 0}, "rebalance"),
         (None, {"refit": "fortnight"}, "'month'"),

@@ -1,10 +1,13 @@
+import contextlib
 import functools
 import importlib
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
@@ -264,3 +267,58 @@ def test_values_that_look_alike_have_different_fingerprints():
 def test_bad_input_is_refused(changes, message):
     with pytest.raises(sr.InputError, match=message):
         sr.sweep(**{"function": lambda x: x, "grid": {"x": [1]}} | changes)
+
+
+def test_workers_follow_changes_made_since_they_started(tmp_path, monkeypatch):
+    source = "import os\nCOST = 1\ndef score(x): return x * COST + int(os.environ.get('FEE', 0))\n"
+    (tmp_path / "own_model.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("own_model")
+
+    def scores():
+        return sr.sweep(module.score, {"x": [1, 2]}, n_jobs=2).result.tolist()
+
+    assert scores() == [1, 2]
+    module.COST = 10
+    assert scores() == [10, 20]
+    (tmp_path / "own_model.py").write_text(source.replace("x * COST", "-x * COST"))
+    importlib.reload(module)
+    monkeypatch.setenv("FEE", "100")
+    assert scores() == [99, 98]
+
+
+@functools.cache
+def memoised(path):
+    return pd.read_csv(path)
+
+
+def in_a_thread(path):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(pd.read_csv, path).result()
+
+
+def to_sqlite(table, path):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        table.to_sql("t", connection, if_exists="replace")
+
+
+def from_sqlite(path):
+    with contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as connection:
+        return pd.read_sql("select * from t", connection)
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        (pd.DataFrame.to_parquet, pd.read_parquet),
+        (pd.DataFrame.to_csv, memoised),
+        (pd.DataFrame.to_csv, in_a_thread),
+        (to_sqlite, from_sqlite),
+    ],
+)
+def test_changed_data_is_noticed_however_it_is_read(tmp_path, write, read):
+    for value in (1, 100):
+        write(pd.DataFrame({"v": [value]}), path := tmp_path / "data")
+        read(path)
+        table = sr.sweep(lambda x, path=path: x * read(path).v[0], {"x": [1, 2]}, cache=tmp_path / "cache")
+        assert table.result.tolist() == [value, 2 * value]

@@ -129,3 +129,12 @@ def test_bad_risk_free_rates_are_refused(tables):
         Panel(*tables, **KEYS, risk_free=pd.Series(0.4, MONTHS))
     with pytest.raises(InputError, match=r"risk_free .* lacks 2002-12"):
         Panel(*tables, **KEYS, risk_free=pd.Series(0.004, MONTHS[:-1]))
+
+
+def test_padding_and_numbers_held_as_objects_change_nothing(tables):
+    firms, macro = tables
+    unlisted = pd.concat([firms[["date"]].drop_duplicates().assign(name=name) for name in "UVWXYZ"])
+    odd = pd.concat([firms, unlisted]).astype({"size": object, "ret": object})
+    plain, padded = (Panel(table, macro, **KEYS) for table in (firms, odd))
+    pd.testing.assert_frame_equal(padded.cross_section("2001-01"), plain.cross_section("2001-01"))
+    pd.testing.assert_frame_equal(padded.returns, plain.returns)

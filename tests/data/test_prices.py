@@ -301,7 +301,6 @@ def test_returns_sort_dates_and_fill_nothing():
         (WIDE.diff().fillna(-0.1), "column 'A' at 2024-01-12"),
         (WIDE.replace(11, 0), "column 'B' at 2024-01-15"),
         (WIDE.iloc[:1], "two"),
-        (WIDE.set_axis(DATES.astype(str)).iloc[::-1], "oldest first"),
         (WIDE.set_axis(DATES.strftime("%d/%m/%Y")), "to_datetime"),
     ],
 )

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sroml.core.latent import latent_draws
 from sroml.generators import FilteredBootstrap, Gaussian
-from sroml.generators.latent import latent_draws
 
 
 def spread_after(model, history):

@@ -11,9 +11,9 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from sroml.core.errors import InputError, SromlWarning
+from sroml.core.latent import latent_draws
 from sroml.decisions.outcomes import AffineOutcomes, Latent
 from sroml.generators import LSTMGAN, EnergyLSTM, FilteredBootstrap, Gaussian, GenerativeModel
-from sroml.generators.latent import latent_draws
 
 BUILT_IN = {
     "gaussian": Gaussian(),
@@ -216,7 +216,7 @@ def test_bad_input_is_named(kind, returns):
         (lambda: model.sample(returns, 10**9), "the limit is"),
         (lambda: model.sample(returns, torch.zeros(5, 99)), "draws must have the shape"),
         (lambda: model.sample(returns, covariates={"rain": 1}), "without covariates"),
-        (lambda: model.condition_on(returns, torch.zeros(1, 1)), "no covariates"),
+        (lambda: model.condition_on(returns, torch.zeros(1, 1), None), "no covariates"),
     ]:
         with pytest.raises(InputError, match=message):
             call()
@@ -252,12 +252,14 @@ def test_demand_stays_nonnegative_under_any_parameters(planner, shop, horizon):
 
 def test_states_are_conditioned_on_as_a_batch(planner, shop):
     states = torch.tensor([[5.0, 1.0], [25.0, 4.0]], dtype=torch.float64)
-    x = planner.condition_on(shop[0], states, {"day": "Friday"}, horizon=2)
+    x = planner.condition_on(shop[0], states, None, {"day": "Friday"}, horizon=2)
     for row, (temperature, wind) in enumerate(states.tolist()):
         alone = planner.condition(shop[0], {"wind": wind, "day": "Friday", "temperature": temperature}, 2)
         torch.testing.assert_close(x[row], alone)
     theta, latent = planner.theta.expand(2, -1), Latent(latent_draws(10, planner.latent_dim, 0))
     assert torch.autograd.gradcheck(
-        lambda s: planner.generate(theta, latent, planner.condition_on(None, s, {"day": "Friday"})).mean,
+        lambda s: (
+            planner.generate(theta, latent, planner.condition_on(None, s, None, {"day": "Friday"})).mean
+        ),
         states.requires_grad_(),
     )

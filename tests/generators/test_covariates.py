@@ -90,7 +90,7 @@ def test_bad_covariates_are_named(model, shop):
         (lambda: Gaussian().fit(demand, row), "must be a table"),
         (lambda: model.sample(covariates={"day": "Monday"}), "lack 'temperature', 'wind'"),
         (lambda: model.simulate(steps=11, covariates=covariates), "too few for 11 steps"),
-        (lambda: model.condition_on(None, torch.zeros(1, 3)), "'day' are categorical"),
+        (lambda: model.condition_on(None, torch.zeros(1, 1), pd.Index(["day"])), "'day' are categorical"),
         (lambda: Gaussian().fit(demand, gap), "'temperature' is NaN or infinite at 2021-01-09"),
         (lambda: Gaussian().fit(demand, covariates[1:]), "no row for '2021-01-04'"),
         (lambda: Gaussian().fit(demand, covariates.reset_index(drop=True)), "cannot be matched"),

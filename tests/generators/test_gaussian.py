@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from sroml.core.errors import InputError
+from sroml.core.latent import latent_draws
 from sroml.generators import FilteredBootstrap, Gaussian
-from sroml.generators.latent import latent_draws
 
 
 def test_it_has_the_sample_moments_in_natural_units(returns):

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from sroml.core.errors import InputError, SromlWarning
+from sroml.core.latent import latent_draws
 from sroml.generators import LSTMGAN, EnergyLSTM, Gaussian
 from sroml.generators.encoder import encode, encode_in_torch, with_ones
 from sroml.generators.gan_training import train_compiled, train_in_torch
-from sroml.generators.latent import latent_draws
 from tests.generators.transcription import Network, train
 
 undertrained = pytest.mark.filterwarnings("ignore:LSTMGAN.* fails the validity screen")

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from sroml.core.errors import InputError
+from sroml.core.latent import latent_draws
 from sroml.decisions.outcomes import Latent
 from sroml.generators import GenerativeModel
-from sroml.generators.latent import latent_draws
 
 Z = latent_draws(20, 2, 0)
 X = latent_draws(6, 3, 1, independent=True)

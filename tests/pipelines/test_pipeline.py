@@ -195,3 +195,12 @@ def test_misuse_is_refused_with_the_cause(fitted, market, problem, panel_of):
     ]:
         with pytest.raises(sr.InputError, match=message):
             call()
+
+
+def test_equal_weight_pays_the_pipelines_costs_and_costs_may_name_firms_that_left(fitted, market, panel_of):
+    firms = market.firms
+    panel = panel_of(firms[(firms.asset != firms.asset.iloc[0]) | (firms.date < "1990")])
+    costly = sr.DecisionProblem(sr.MeanVariance(10) + sr.TransactionCost(0.001), sr.Simplex())
+    own = fitted("ridge").with_problem(costly).equal_weight(panel["1999":])
+    given = fitted("ridge").equal_weight(panel["1999":], costs=pd.Series(0.001, panel.assets))
+    assert own.costs.iloc[0] == pytest.approx(0.001, rel=0.01) and own.costs.equals(given.costs)

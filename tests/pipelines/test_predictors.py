@@ -173,3 +173,26 @@ def test_a_module_that_gives_nan_is_refused(market, problem):
 def test_declarations_that_make_no_sense_are_refused(declare, problem):
     with pytest.raises(sr.InputError):
         declare(problem)
+
+
+@pytest.mark.parametrize(
+    ("message", "before"),
+    [
+        ("depends on the other rows", lambda x: x - x.mean(0)),
+        ("random in eval mode", torch.nn.functional.dropout),
+        ("must run in float64", torch.Tensor.float),
+    ],
+)
+def test_a_module_that_would_look_ahead_or_not_repeat_is_refused(market, problem, message, before):
+    class Odd(torch.nn.Linear):
+        def forward(self, features):
+            return super().forward(before(features))
+
+    with pytest.raises(sr.InputError, match=message):
+        sr.Pipeline(Odd(30, 1), problem).fit(market.panel)
+
+
+def test_a_variable_that_moved_only_by_rounding_is_ignored(market, problem, panel_of):
+    still = np.where(market.macro.index.year < 1994, np.resize([0.3, 0.1 + 0.2], len(market.macro)), 0.31)
+    panel = panel_of(market.firms, market.macro.assign(still=still))
+    assert sr.Pipeline(LinearRegression(), problem).fit(panel[:"1993"]).forecast(panel).abs().max().max() < 1

@@ -140,3 +140,13 @@ def test_a_saved_explanation_loads_and_continues(tmp_path):
     loaded = sr.load(tmp_path / "found", tilt)
     assert loaded.summary() == explanation.summary()
     assert loaded.extend().states.equals(explanation.extend().states)
+
+
+def test_the_driver_of_a_forecast_is_the_variable_that_the_rule_reads():
+    stream, history = np.random.default_rng(0), np.zeros((2000, 2))
+    for row, shock in enumerate(stream.multivariate_normal([0, 0], [[1, 0.6], [0.6, 1]], 1999)):
+        history[row + 1] = [0.98, 0] * history[row] + shock
+    prior = sr.VARPrior().fit(pd.DataFrame(history, columns=["slow", "fast"])).ahead([0.0, 0.0])
+    slow = sr.Policy(lambda states: states, variables=["slow"]).weight(0)
+    rare, certain = (sr.Probe(slow >= level, prior).explain() for level in (2, -9))
+    assert (rare.shift.index[0], rare.driver, certain.driver) == ("fast", "slow", None)

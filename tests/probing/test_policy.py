@@ -124,7 +124,7 @@ def test_shortfall_probability_matches_the_generators_own_draws():
         0.02 * covariates.to_numpy() + 0.03 * rng.standard_normal((600, 3)), columns=ASSETS[::-1]
     )
     model = sr.Gaussian().fit(returns, covariates=covariates)
-    found = POLICY.shortfall_probability(-0.02, model, draws=20_000)(STATES)
+    found = POLICY.shortfall_probability(-0.02, model)(STATES)
     for state, weights in POLICY(STATES).iterrows():
         row = STATES.loc[[state], ["y"]].set_axis([600])
         expected = (model.sample(draws=50_000, covariates=row) @ weights < -0.02).mean()
@@ -163,3 +163,13 @@ def test_behaviours_survive_pickling():
 def test_bad_input_is_named(mistake, message):
     with pytest.raises(sr.InputError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_rows_of_a_pandas_result_go_back_to_their_states(n_jobs):
+    def rule(states):
+        fresh = pd.Series(np.zeros(len(states))).add(states.x, fill_value=0)
+        return fresh.sort_values()
+
+    states = pd.DataFrame({"x": [3.0, 1, 4, 2]})
+    assert sr.Policy(rule, "pandas", n_jobs=n_jobs)(states)[0].tolist() == [3, 1, 4, 2]

@@ -137,3 +137,15 @@ def test_daily_rows_one_variable_and_degenerate_columns():
 def test_bad_input_is_named(mistake, message):
     with pytest.raises(sr.InputError, match=message):
         mistake()
+
+
+def test_months_ahead_are_months_whatever_the_rows():
+    values = np.random.default_rng(0).standard_normal((80, 1)).cumsum(0)
+    quarterly, daily = (
+        sr.VARPrior().fit(pd.DataFrame(values, pd.date_range("2000", periods=80, freq=freq)))
+        for freq in ("QE", "D")
+    )
+    assert quarterly.ahead([1.0], months=6).mean.equals(daily.ahead([1.0], rows=2).mean)
+    for prior in (quarterly, daily):
+        with pytest.raises(sr.InputError, match="rows="):
+            prior.ahead([1.0], months=2)

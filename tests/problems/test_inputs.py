@@ -169,3 +169,20 @@ def test_inference_mode_changes_nothing(gaussian):
     with torch.inference_mode():
         inside = problem.solve()
     assert inside.worst_case_loss == problem.solve().worst_case_loss
+
+
+@pytest.mark.parametrize("stamp", ["{:%Y-%m-%d}".format, pd.Timestamp.date, lambda day: int(f"{day:%Y%m%d}")])
+def test_dates_in_other_forms_are_put_oldest_first(returns, stamp):
+    newest_first = returns.rename(index=stamp)[::-1]
+    found, expected = (UTILITY.under(sr.FilteredBootstrap().fit(x)).solve(x) for x in (newest_first, returns))
+    assert found.decision.equals(expected.decision)
+
+
+def test_a_loss_class_is_not_taken_to_be_convex_nor_to_have_the_right_shape(gaussian):
+    class EachDraw(sr.BaseLoss):
+        def value(self, decision, outcomes):
+            return -outcomes.portfolio(decision)
+
+    assert not EachDraw().is_convex
+    with pytest.raises(sr.InputError, match="one number for each decision"):
+        own(EachDraw(), gaussian)

@@ -79,3 +79,37 @@ def test_states_that_cannot_move_the_generator_are_refused(gaussian):
     )
     with pytest.raises(sr.InputError, match="as covariates"):
         problem.solve()
+
+
+def test_a_policy_reads_each_row_of_its_horizon(restaurant):
+    demand, weather = restaurant
+    problem = sr.DecisionProblem(sr.Newsvendor(3, 1), sr.Box(0, None)).under(
+        sr.Gaussian().fit(demand, weather)
+    )
+    options = {"horizon": 7, "draws": 100}
+    alone = problem.solve(demand[:-7], covariates=weather.assign(heat=5.0), **options)
+    policy = problem.at(demand[:-7], weather, **options)
+    np.testing.assert_allclose(policy(pd.Series({"heat": 5.0})), alone.decision, rtol=1e-6)
+    with pytest.warns(sr.SromlWarning, match="'Heat' do not move.*'heat' are held"):
+        policy(pd.Series({"Heat": 5.0, "rain": 1.0}))
+
+
+@pytest.mark.parametrize("kind", [sr.Gaussian, sr.FilteredBootstrap])
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_a_shortfall_follows_the_policys_history_and_horizon(returns, kind, horizon):
+    heat = pd.DataFrame({"heat": np.random.default_rng(0).standard_normal(400)}, returns.index)
+    stormy = returns * np.where(np.arange(400) // 20 % 3 == 2, 3, 1)[:, None]
+    model, history, state = kind().fit(stormy, heat), stormy[:300], {"heat": 1.0}
+    policy = sr.DecisionProblem(sr.MeanVariance(8), sr.Simplex()).under(model).at(history, horizon=horizon)
+    drawn = model.sample(history, 200_000, covariates=state, horizon=horizon) @ policy(pd.Series(state))
+    found = policy.shortfall_probability(-0.03, model)(pd.Series(state))
+    assert found == pytest.approx((drawn < -0.03).mean(), abs=0.006)
+
+
+def test_stresses_add_up_and_a_table_counts_in_full(market):
+    _, problem, _ = market
+    table, weights = pd.DataFrame({"noise": 0.0, "credit": np.arange(127) % 2 * 4.0}), [0.5, 0.5]
+    stressed = problem.stressed_by(table, 0.5).stressed_by({"credit": -1, "noise": 0}, 0.2)
+    loss = {x: problem.evaluate(weights, covariates={"noise": 0, "credit": x}) for x in (-1, 0, 1, 4)}
+    expected = 0.2 * loss[-1] + 0.4 * loss[1] + 0.4 * (64 * loss[0] + 63 * loss[4]) / 127
+    assert stressed.evaluate(weights, covariates={"noise": 0, "credit": 1}) == pytest.approx(expected)

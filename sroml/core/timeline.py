@@ -3,7 +3,6 @@
 import pandas as pd
 
 from sroml.core.errors import InputError
-from sroml.core.labels import is_dated
 
 
 def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
@@ -20,15 +19,21 @@ def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
     return None if dates.hasnans else dates.tz_localize(None)
 
 
+def oldest_first(table: pd.DataFrame) -> pd.DataFrame:
+    """Sorted, if its labels are dates that put the year first. Other rows keep their order."""
+    if table.index.is_monotonic_increasing:
+        return table
+    if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex):
+        return table.sort_index()
+    dates = clock_times(table.index)
+    return table if dates is None else table.iloc[dates.argsort()]
+
+
 def check_order(index: pd.Index, name: str) -> None:
-    """Real dates are sorted on the way in. Labels that only look like dates must be in order already."""
+    """Refuse labels that look like dates, but that `oldest_first` cannot sort."""
     if index.to_flat_index().hasnans:
         raise InputError(f"{name} has a row with no date. Drop that row.")
-    if is_dated(index):
-        return
-    dates = clock_times(index)
-    year_last = index.inferred_type == "string" and index.str.match(r"\d\d?[-./]\d\d?[-./]\d\d").all()
-    if year_last or (dates is not None and not dates.is_monotonic_increasing):
+    if index.inferred_type == "string" and index.str.match(r"\d\d?[-./]\d\d?[-./]\d\d").all():
         raise InputError(
             f"{name} is indexed by labels such as {index[0]!r}, which may not be oldest first. "
             "Convert them with pandas.to_datetime."

@@ -2,7 +2,7 @@ import pytest
 import torch
 from scipy.stats import kstest
 
-from sroml.generators.latent import latent_draws
+from sroml.core.latent import latent_draws
 
 
 @pytest.mark.parametrize(("count", "dim"), [(1000, 8), (1001, 8), (4, 2), (16, 8), (2, 1)])
