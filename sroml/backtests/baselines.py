@@ -99,8 +99,8 @@ class Strategy(Baseline):
     """Any function of the past as a rule: `function(history)` gives weights, as a Series, dict or array.
 
     `history` has the earlier rows of the assets that can be held. A function that has arguments named
-    `holdings`, `covariates` or `date` is given those too. With a loss that is not about returns, such as
-    `Newsvendor`, the decisions are amounts in place of weights; `portfolio` overrides that.
+    `holdings`, `covariates`, `date` or `horizon` is given those. With a loss that is not about returns, such
+    as `Newsvendor`, the decisions are amounts in place of weights; `portfolio` overrides that.
     """
 
     function: Callable[..., Any]
@@ -121,7 +121,8 @@ class Strategy(Baseline):
 
     @cached_property
     def _wants(self) -> set[str]:
-        return set(inspect.signature(self.function).parameters) & {"holdings", "covariates", "date"}
+        offered = {"holdings", "covariates", "date", "horizon"}
+        return offered.intersection(inspect.signature(self.function).parameters)
 
     def choose(self, situation: Situation) -> Any:
         known = {name: getattr(situation, name) for name in self._wants}

@@ -11,10 +11,19 @@ from sroml.backtests import schedule, universe
 from sroml.backtests.backtest import Backtest
 from sroml.backtests.ledger import Ledger, PortfolioLedger
 from sroml.backtests.rule import Choice, Rule, Situation
+from sroml.backtests.scoring import realised_losses
 from sroml.core.errors import InputError, check_kind, listing, warn
-from sroml.core.labels import as_array, as_history, as_vector, check_returns, check_unique, row_name
+from sroml.core.labels import (
+    as_array,
+    as_history,
+    as_vector,
+    check_holdings,
+    check_returns,
+    check_unique,
+    row_name,
+)
 from sroml.core.progress import progress_bar
-from sroml.core.timeline import check_order
+from sroml.core.timeline import check_order, check_positional, comparable
 
 
 def walk_forward(
@@ -52,6 +61,7 @@ def walk_forward(
         raise InputError(f"{type(rule).__name__} is not a portfolio, so it must define score().")
     table = as_history(outcomes, "outcomes", gaps=True)
     check_order(table.index, "outcomes")
+    check_positional(covariates, outcomes)
     first = schedule.start_row(table.index, start)
     rows = schedule.action_rows(table.index, first, rebalance, "rebalance")
     refits = None if refit is None else schedule.action_rows(table.index, first, refit, "refit")
@@ -63,7 +73,7 @@ def walk_forward(
         covariates=_aligned(covariates, table.index),
         tradable=_tradable(rule, table, tradable, rows),
         labels=labels,
-        horizon=schedule.rows_held(table.index, rebalance),
+        horizons=dict(zip(rows.tolist(), _horizons(rule, table.index, rows, rebalance), strict=True)),
         ledger=_open_ledger(rule, table, first, holdings, costs),
     )
     solutions = []
@@ -86,7 +96,7 @@ class _Walk:
     covariates: pd.DataFrame | None
     tradable: np.ndarray
     labels: pd.Index
-    horizon: int
+    horizons: dict[int, int]  # for each row that is decided
     ledger: Ledger
 
     def run(self, rule: Rule, rows: np.ndarray, refits: np.ndarray | None) -> Iterator[Choice]:
@@ -114,7 +124,7 @@ class _Walk:
             history=self.table.iloc[:row],
             covariates=None if self.covariates is None else self.covariates.iloc[: row + 1],
             assets=columns if tradable.all() else columns[tradable],
-            horizon=self.horizon,
+            horizon=self.horizons[row],
             holdings=pd.Series(self.ledger.current, self.labels, copy=True) if rule.needs_holdings else None,
         )
 
@@ -140,6 +150,13 @@ class _Walk:
         return vector
 
 
+def _horizons(rule: Rule, index: pd.Index, rows: np.ndarray, rebalance: int | str) -> list[int]:
+    """A portfolio hardly depends on a day more or less, but an order must cover its own period."""
+    if rule.horizon is None and not rule.portfolio:
+        return schedule.rows_covered(index, rows, rebalance).tolist()
+    return [rule.horizon or schedule.rows_held(index, rebalance)] * len(rows)
+
+
 def _tradable(rule: Rule, table: pd.DataFrame, stated: Any, rows: np.ndarray) -> np.ndarray:
     mask = universe.listed(table, rule.least_history) if stated is None else universe.stated(stated, table)
     empty = rows[~mask[rows].any(axis=1)]
@@ -161,13 +178,17 @@ def _aligned(covariates: Any, index: pd.Index) -> pd.DataFrame | None:
             raise InputError(f"covariates needs a row for each of {len(index)} outcomes, not {array.shape}.")
         return pd.DataFrame(array[: len(index)], index)
     check_unique(covariates.index, "the dates of covariates")
-    positions = covariates.index.get_indexer(index)
+    positions = comparable(covariates.index, index).get_indexer(index)
     if (positions < 0).any():
         raise InputError(
             f"covariates lacks the rows {listing(map(row_name, index[positions < 0]))}. Index it like the "
             "outcomes (with the same time zone), or drop those outcomes."
         )
-    return pd.DataFrame(covariates).iloc[positions].set_axis(index)
+    table = pd.DataFrame(covariates).iloc[positions].set_axis(index)
+    # A category that first shows after a refit is then known to exist, and has the average effect.
+    return table.astype(
+        {name: "category" for name, column in table.items() if pd.api.types.infer_dtype(column) == "string"}
+    )
 
 
 def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, costs: Any) -> Ledger:
@@ -176,8 +197,7 @@ def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, cos
         raise InputError(f"There are no outcomes from {row_name(table.index[first])} on. Start earlier.")
     held = as_vector(0 if holdings is None else holdings, "holdings", labels, missing=0)
     rates = as_vector(costs, "costs", labels)
-    if np.isinf(held).any():
-        raise InputError(f"holdings is infinite for {listing(labels[np.isinf(held)])}; give weights.")
+    check_holdings(held, rule.portfolio)
     if (wrong := rates[(rates < 0) | (rates >= 1)]).size:
         raise InputError(f"costs must be fractions from 0 to below 1 (0.001 is 10 bp), not {wrong[0]:g}.")
     if rule.portfolio:
@@ -197,7 +217,9 @@ def _result(
     index = earned.index[:scored]
     decisions = pd.DataFrame(ledger.held[: ledger.rows], earned.index, walk.labels)
     before = pd.DataFrame(ledger.before[:scored], index, walk.labels)
-    losses = rule.score(decisions.iloc[:scored], earned.iloc[:scored].fillna(0), before)
+    tables = decisions.iloc[:scored], earned.iloc[:scored].fillna(0), before
+    horizons = {row - rows[0]: walk.horizons[row] for row in rows if row - rows[0] < scored}
+    losses = realised_losses(rule, horizons, *tables)
     books = {}
     if isinstance(ledger, PortfolioLedger):
         for name in ("returns", "turnover", "costs"):
@@ -208,7 +230,7 @@ def _result(
         warn(note)
     return Backtest(
         decisions=decisions,
-        losses=(-books["returns"] if losses is None else _checked_losses(losses, index)).rename("losses"),
+        losses=(-books["returns"] if losses is None else losses).rename("losses"),
         solutions=tuple(solutions) if any(solution is not None for solution in solutions) else (),
         decided=walk.table.index[rows],
         periods_per_year=schedule.periods_per_year(walk.table.index),
@@ -217,7 +239,3 @@ def _result(
         notes=tuple(notes),
         **books,
     )
-
-
-def _checked_losses(losses: Any, index: pd.Index) -> pd.Series:
-    return pd.Series(as_vector(losses, "The realised loss", index), index)

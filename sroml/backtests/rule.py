@@ -63,6 +63,11 @@ class Rule(Declaration):
         """The number of outcomes that an asset must have shown before it can be held."""
         return 1
 
+    @property
+    def horizon(self) -> int | None:
+        """The rows that each decision is for, if those are not the rows until the next one."""
+        return None
+
     def labels(self, columns: pd.Index) -> pd.Index:
         """The labels of a decision. Only a rule that is no portfolio may differ from the outcomes."""
         return columns
@@ -83,7 +88,8 @@ class Rule(Declaration):
         """The realised loss of each row, or None to take the negative of the net return.
 
         The tables share their rows. `holdings` is what was held before trading, and `outcomes` is zero
-        outside an asset's life.
+        outside an asset's life. A rule that is no portfolio gets a row for each decision, with the total
+        outcomes of its horizon.
         """
         return None
 

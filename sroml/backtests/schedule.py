@@ -9,16 +9,23 @@ import pandas as pd
 
 from sroml.core.errors import InputError, check_choice, check_count
 from sroml.core.labels import is_dated, row_name
-from sroml.core.timeline import clock_times
+from sroml.core.timeline import clock_times, following_labels, open_weekdays
 
 _CALENDAR = {"week": ("W", 52), "month": ("M", 12), "quarter": ("Q", 4), "year": ("Y", 1)}
-_USUAL_FREQUENCIES = np.array([1, 2, 4, 12, 26, 52])
+_USUAL_FREQUENCIES = np.array([1, 2, 4, 12, 13, 24, 26, 52])
 _TRADING_DAYS = 252
 
 
 def start_row(index: pd.Index, start: Any) -> int:
     """The position of the first row that is not before `start`."""
     span = f"The outcomes run from {row_name(index[0])} to {row_name(index[-1])}"
+    if (
+        not is_dated(index)
+        and isinstance(start, str)
+        and start not in index
+        and (dates := clock_times(index)) is not None
+    ):
+        return start_row(dates, start)
     if not is_dated(index):
         if not pd.api.types.is_hashable(start) or start not in index:
             raise InputError(f"start={start!r} is not a row's label. {span}; try outcomes.index[-100].")
@@ -54,6 +61,16 @@ def rows_held(index: pd.Index, rebalance: int | str) -> int:
     return int(rebalance)
 
 
+def rows_covered(index: pd.Index, rows: np.ndarray, rebalance: int | str) -> np.ndarray:
+    """The rows in each decision's own period. The last period may end after the data."""
+    if not isinstance(rebalance, str):
+        return np.full(len(rows), rebalance)
+    dates, kind = clock_times(index), _CALENDAR[rebalance][0]
+    assert dates is not None
+    more = following_labels(dates, 2 * rows_held(index, rebalance))
+    return np.diff(rows, append=len(index) + (more.to_period(kind) == dates[-1].to_period(kind)).sum())
+
+
 def periods_per_year(index: pd.Index) -> float | None:
     """The rows' frequency, or None if their labels do not tell. Gaps and holidays do not change it."""
     if isinstance(index, pd.PeriodIndex) and len(index) == 1:
@@ -64,12 +81,15 @@ def periods_per_year(index: pd.Index) -> float | None:
     rows_by_day = dates.normalize().value_counts().sort_index()
     gaps = np.diff(rows_by_day.index) / np.timedelta64(1, "D")
     if len(gaps) == 0 or np.quantile(gaps, 0.5, method="lower") == 1:
-        weekdays = rows_by_day.index.day_of_week.value_counts()
-        open_days = (weekdays > weekdays.max() / 4).sum()  # a rare Saturday session does not count
-        return float({6: 313, 7: 365}.get(open_days, _TRADING_DAYS) * rows_by_day.median())
-    estimate = 365.25 / (np.median(gaps) if np.median(gaps) >= 7 else gaps.mean())
-    usual = _USUAL_FREQUENCIES[np.abs(estimate / _USUAL_FREQUENCIES - 1) < 0.1]
-    return float(usual[0] if len(usual) else estimate)
+        open_days, rows = int(open_weekdays(rows_by_day.index).sum()), rows_by_day.median()
+        if rows > 1 and gaps.sum() >= 21:  # a session may straddle midnight, so count whole weeks
+            week = dates.to_period("W").value_counts().median()
+            return float(365 * rows if open_days == 7 else _TRADING_DAYS / 5 * week)
+        return float({5: _TRADING_DAYS, 6: 313, 7: 365}.get(open_days, 52 * open_days) * rows)
+    middle = np.median(gaps)
+    estimate = 365.25 / (gaps[gaps < 1.4 * middle] if middle >= 7 else gaps).mean()
+    misses = np.abs(estimate / _USUAL_FREQUENCIES - 1)
+    return float(_USUAL_FREQUENCIES[misses.argmin()] if misses.min() < 0.1 else estimate)
 
 
 def _moment(start: Any) -> pd.Timestamp:

@@ -6,6 +6,7 @@ import dis
 import functools
 import hashlib
 import os
+import pickle
 import re
 import site
 import sys
@@ -50,7 +51,7 @@ def is_users(module: str | None) -> bool:
 
 class _Reader:
     def __init__(self, lenient: bool = False) -> None:
-        self._ignored = (InputError,) if lenient else ()
+        self._lenient = lenient
         self._seen: dict[int, tuple[bytes, Any]] = {}  # keeps each value alive, so that no id is used twice
 
     def digest(self, value: Any) -> bytes:
@@ -62,9 +63,12 @@ class _Reader:
                 value,
             )
             digest = hashlib.sha256(type(value).__qualname__.encode())
-            with contextlib.suppress(*self._ignored):
+            with contextlib.suppress(Exception) if self._lenient else contextlib.nullcontext():
                 for part in _parts(value):
-                    digest.update(part if isinstance(part, memoryview) else self.digest(part))
+                    if not isinstance(part, memoryview):
+                        digest.update(self.digest(part))
+                    elif not self._lenient:
+                        digest.update(part)
             self._seen[id(value)] = (digest.digest(), value)
         return self._seen[id(value)][0]
 
@@ -180,7 +184,7 @@ def _state(value: Any) -> Iterator[Any]:
         return
     try:
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    except TypeError as error:
+    except (TypeError, RuntimeError, pickle.PickleError) as error:
         raise InputError(
             f"The sweep's cache cannot tell whether a {type(value).__name__} has changed ({error}). "
             "Make it inside the function, or leave out cache=."

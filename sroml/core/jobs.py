@@ -6,7 +6,6 @@ import hashlib
 import pickle
 import traceback
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from sroml.core.files import write_atomically
 from sroml.core.opened_files import file_digest, noting_files
 from sroml.core.threads import one_thread
 from sroml.core.warm_starts import fresh_starts
+from sroml.core.workers import Portable
 
 
 class Finished(NamedTuple):
@@ -25,21 +25,21 @@ class Finished(NamedTuple):
     files: tuple[tuple[str, str], ...] = ()  # the path and digest of each file read
 
 
-def run_job(function: Callable[..., Any], inputs: dict[str, Any], watch_files: bool) -> Finished:
+def run_job(function: Portable, inputs: dict[str, Any]) -> Finished:
     import cloudpickle
 
+    opened = {} if function.opened is None else function.opened
     try:
         with one_thread(), fresh_starts(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", SromlWarning)
-            with contextlib.ExitStack() as stack:
-                opened = stack.enter_context(noting_files()) if watch_files else {}
+            with noting_files(opened) if function.watched else contextlib.nullcontext():
                 result = function(**inputs)
         pickled = cloudpickle.dumps(result)
         pickle.loads(pickled)
     except (Exception, SystemExit) as error:
         return Finished(error=f"{type(error).__name__}: {error}", trace=traceback.format_exc())
     warned = dict.fromkeys((str(warning.message), warning.category) for warning in caught)
-    files = tuple((path, digest) for path, digest in opened.items() if digest is not None)
+    files = tuple((path, digest) for path, digest in list(opened.items()) if digest is not None)
     return Finished(pickled, warned=tuple(warned), files=files)
 
 

@@ -206,9 +206,18 @@ def check_return_size(values: np.ndarray, name: str) -> None:
         )
 
 
+def check_holdings(holdings: np.ndarray, portfolio: bool) -> None:
+    size = np.abs(holdings).sum()
+    if size == np.inf or (portfolio and size > 20):
+        raise InputError(
+            f"holdings add up to {size:g} in size. Give weights: each position's value over the portfolio's, "
+            "as a fraction."
+        )
+
+
 def look_like_returns(values: np.ndarray) -> bool:
-    """Small, and at times negative. NaN is passed over."""
-    return bool((values < 0).any()) and has_return_size(values)
+    """Small, at times negative, and not all whole, as counts with a refund are. NaN is passed over."""
+    return bool((values < 0).any() and (values % 1 > 0).any()) and has_return_size(values)
 
 
 def has_return_size(values: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Which files some work reads, and what they hold."""
 
 import contextlib
+import contextvars
 import functools
 import hashlib
 import os
@@ -17,19 +18,19 @@ CODE = (".py", ".pyc", ".nbi", ".nbc")
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 Opened = dict[str, str | None]
-_watching: dict[int, Opened] = {}  # for all threads, since work may read in threads of its own
+_watching: dict[object, Opened] = {}  # for all threads, since work may read in threads of its own
+_digesting = contextvars.ContextVar("digesting", default=False)
 
 
 @contextlib.contextmanager
-def noting_files() -> Iterator[Opened]:
-    """Gives each file's digest when it was first opened, or None if it was written."""
+def noting_files(opened: Opened) -> Iterator[None]:
+    """Put in `opened` each file's digest when it is first opened, or None if it is written."""
     _listen()
-    opened: Opened = {}
-    _watching[id(opened)] = opened
+    _watching[token := object()] = opened
     try:
-        yield opened
+        yield
     finally:
-        del _watching[id(opened)]
+        del _watching[token]
 
 
 def file_digest(path: str) -> str:
@@ -78,9 +79,12 @@ def _note(path: str, written: bool) -> None:
     if os.path.abspath(path).startswith(SYSTEM) or path.endswith(CODE):
         return
     new = [opened for opened in list(_watching.values()) if written or path not in opened]
+    if not new or _digesting.get():  # reading a file for its digest comes through here too
+        return
+    token = _digesting.set(True)
+    try:
+        digest = None if written else file_digest(path)
+    finally:
+        _digesting.reset(token)
     for opened in new:
-        opened[path] = None  # reading it for the digest comes through here too
-    if new and not written:
-        digest = file_digest(path)
-        for opened in new:
-            opened[path] = digest
+        opened[path] = digest

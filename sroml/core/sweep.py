@@ -54,10 +54,12 @@ def sweep(
     store, keys = (None, []) if cache is None else (JobCache(_folder(cache)), _keys(function, jobs))
     finished = {place: job for place, key in enumerate(keys) if store and (job := store.get(key))}
     pending = {place: inputs for place, inputs in enumerate(jobs) if place not in finished}
-    portable = Portable(function, jobs[:1], forgetful=store is not None)
+    portable = Portable(function, jobs[:1])
+    if store and pending:
+        portable.watch()
     read: dict[str, str] = {}
     with progress_bar("sweep", len(pending), show=progress, unit="job") as bar, one_thread():
-        for place, job in _run(portable, pending, n_jobs, store is not None):
+        for place, job in _run(portable, pending, n_jobs):
             read.update(job.files)
             if store and job.error is None:
                 # A job that opened no file may have used what an earlier one left in memory.
@@ -131,7 +133,7 @@ def _keys(function: Callable[..., Any], jobs: list[Inputs]) -> list[str]:
 
 
 def _run(
-    function: Portable, pending: dict[int, Inputs], n_jobs: int | None, watch_files: bool
+    function: Portable, pending: dict[int, Inputs], n_jobs: int | None
 ) -> Iterator[tuple[int, Finished]]:
     """Jobs as they finish. If a worker dies, the rest are run again in halves until its job stands alone."""
     from joblib import delayed
@@ -142,9 +144,7 @@ def _run(
     # max_nbytes=None, or large arrays would be read-only in workers and writable here.
     workers = parallel(n_jobs, return_as="generator_unordered", max_nbytes=None)
     try:
-        for place, job in workers(
-            delayed(_numbered)(*entry, function, watch_files) for entry in pending.items()
-        ):
+        for place, job in workers(delayed(_numbered)(*entry, function) for entry in pending.items()):
             del left[place]
             yield place, job
     except pickle.PicklingError as error:
@@ -158,11 +158,11 @@ def _run(
             return
         rest = list(left.items())
         for half in (rest[: len(rest) // 2], rest[len(rest) // 2 :]):
-            yield from _run(function, dict(half), n_jobs, watch_files)
+            yield from _run(function, dict(half), n_jobs)
 
 
-def _numbered(place: int, inputs: Inputs, function: Callable[..., Any], watch: bool) -> tuple[int, Finished]:
-    return place, run_job(function, inputs, watch)
+def _numbered(place: int, inputs: Inputs, function: Portable) -> tuple[int, Finished]:
+    return place, run_job(function, inputs)
 
 
 def _pass_on_warnings(shown: list[Inputs], finished: list[Finished]) -> None:

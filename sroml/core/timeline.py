@@ -1,5 +1,10 @@
-"""The times behind a table's row labels."""
+"""The times behind a table's row labels: their order, their calendar, and which of them match."""
 
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError
@@ -19,7 +24,7 @@ def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
     return None if dates.hasnans else dates.tz_localize(None)
 
 
-def oldest_first(table: pd.DataFrame) -> pd.DataFrame:
+def oldest_first(table: Any) -> Any:
     """Sorted, if its labels are dates that put the year first. Other rows keep their order."""
     if table.index.is_monotonic_increasing:
         return table
@@ -33,8 +38,86 @@ def check_order(index: pd.Index, name: str) -> None:
     """Refuse labels that look like dates, but that `oldest_first` cannot sort."""
     if index.to_flat_index().hasnans:
         raise InputError(f"{name} has a row with no date. Drop that row.")
-    if index.inferred_type == "string" and index.str.match(r"\d\d?[-./]\d\d?[-./]\d\d").all():
+    if _may_be_disordered(index):
         raise InputError(
-            f"{name} is indexed by labels such as {index[0]!r}, which may not be oldest first. "
+            f"{name} is indexed by labels such as {index[:1].tolist()[0]!r}, which may not be oldest first. "
             "Convert them with pandas.to_datetime."
         )
+
+
+def _may_be_disordered(index: pd.Index) -> bool:
+    if pd.api.types.is_integer_dtype(index):  # years, or seconds since 1970
+        return bool(len(index) > 1 and index.is_monotonic_decreasing and index[-1] >= 1500)
+    if index.inferred_type != "string":
+        return False
+    some = index[:: len(index) // 50 + 1].str.replace(r"(?<=\d{4})M(?=\d)", "-", regex=True)
+    with warnings.catch_warnings(action="ignore"):
+        dates = pd.to_datetime(some, format="mixed", errors="coerce", utc=True)
+    ambiguous = index.str.match(r"\d\d?[-./]\d\d?[-./]\d\d|[A-Za-z]{3}-\d\d$").all()
+    return bool(ambiguous or not (dates.hasnans or dates.is_monotonic_increasing))
+
+
+def following_labels(index: pd.Index, count: int) -> pd.Index:
+    """Labels for `count` more rows. Days go on with the weekdays that the labels have, and no holidays."""
+    if isinstance(index, pd.PeriodIndex):
+        return pd.period_range(index[-1] + 1, periods=count, name=index.name)
+    if not isinstance(index, pd.DatetimeIndex):
+        first = index[-1] + 1 if pd.api.types.is_integer_dtype(index) else len(index)
+        return pd.RangeIndex(first, first + count, name=index.name)
+    step = index.freq or pd.DatetimeIndex(index, freq="infer").freq or _usual_step(index)
+    return pd.date_range(index[-1], periods=count + 1, freq=step, name=index.name)[1:]
+
+
+def _usual_step(dates: pd.DatetimeIndex) -> Any:
+    gap = dates.diff().median() if len(dates) > 1 else pd.Timedelta(days=1)
+    if gap == pd.Timedelta(days=1):
+        return pd.offsets.CustomBusinessDay(weekmask=open_weekdays(dates).tolist())
+    if gap.days < 28:
+        return gap
+    months = round(gap.days / 30.4)
+    if dates.is_month_end.all():
+        return pd.offsets.MonthEnd(months)
+    last_trading_days = (dates.days_in_month - dates.day < 4).all()
+    return pd.offsets.BMonthEnd(months) if last_trading_days else pd.DateOffset(months=months)
+
+
+def open_weekdays(days: pd.DatetimeIndex) -> np.ndarray:
+    """For Monday to Sunday, whether it usually has a row. A rare Saturday session does not count."""
+    counts = np.bincount(days.day_of_week, minlength=7)
+    if (days[-1] - days[0]).days < 14:  # too few to tell
+        return np.arange(7) < (7 if counts[5:].any() else 5)
+    return counts > counts.max() / 4
+
+
+def check_positional(covariates: Any, outcomes: Any) -> None:
+    """An array's rows go by position, which is ambiguous beside a table that has to be sorted."""
+    unlabelled = not isinstance(covariates, pd.DataFrame | pd.Series | Mapping) and np.ndim(covariates) > 0
+    if (
+        unlabelled
+        and isinstance(outcomes, pd.DataFrame | pd.Series)
+        and not oldest_first(outcomes).index.equals(outcomes.index)
+    ):
+        raise InputError(
+            "The outcomes are not oldest first, and the covariates have no dates to sort them by. "
+            "Give them as a DataFrame with the outcomes' index."
+        )
+
+
+def comparable(index: pd.Index, outcomes: pd.Index) -> pd.Index:
+    """The covariates' labels, as the kind of date that the outcomes have."""
+    if isinstance(index, pd.DatetimeIndex) and isinstance(outcomes, pd.PeriodIndex):
+        index = index.tz_localize(None).to_period(outcomes.freq)
+        if not index.is_unique:
+            raise InputError(f"The covariates have duplicates for {index[index.duplicated()][0]}.")
+    kinds = [
+        (type(labels), getattr(labels, "tz", None) is None)
+        if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex)
+        else None
+        for labels in (index, outcomes)
+    ]
+    if kinds[0] != kinds[1] or (isinstance(index, pd.PeriodIndex) and index.dtype != outcomes.dtype):
+        raise InputError(
+            f"The covariates are indexed by {index.dtype} and the outcomes by {outcomes.dtype}, so their "
+            "rows cannot be matched. Give both the same kind of index."
+        )
+    return index

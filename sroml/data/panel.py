@@ -241,8 +241,8 @@ class Panel(Declaration):
 
 
 def _holds_numbers(column: pd.Series) -> bool:
-    """Databases give numbers as objects."""
-    numbers = ("floating", "integer", "mixed-integer-float", "decimal")
+    """Databases give numbers as objects. Whole ones held that way are more likely codes, as of a sector."""
+    numbers = ("floating", "mixed-integer-float", "decimal")
     return pd.api.types.is_numeric_dtype(column) or pd.api.types.infer_dtype(column) in numbers
 
 

@@ -1,6 +1,6 @@
 """Covariates: which rows go with which outcomes, and the features that a model sees of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, listing, warn
 from sroml.core.labels import as_array, check_unique, is_dated, row_name
-from sroml.core.timeline import oldest_first
+from sroml.core.timeline import comparable, following_labels, oldest_first
 
 MOST_LEVELS = 500
 _NAME = "The covariates"
@@ -29,6 +29,7 @@ class Covariates(Declaration):
     spare_levels: dict[Any, tuple[Any, ...]]
     means: dict[Any, np.ndarray]
     scales: dict[Any, np.ndarray]
+    weekly: dict[Any, dict[int, Any]]  # for those that the weekday decides, the value on each
 
     @classmethod
     def learn(cls, table: pd.DataFrame, training: pd.DataFrame) -> "Covariates":
@@ -44,7 +45,7 @@ class Covariates(Declaration):
                 raw = column.to_numpy(object)[:, None] == np.array(levels[name], object)
             varies = (raw != raw[0]).any(0)
             means[name], scales[name] = raw.mean(0), varies / np.where(varies, raw.std(0), 1)
-        return cls(tuple(table.columns), levels, spare_levels, means, scales)
+        return cls(tuple(table.columns), levels, spare_levels, means, scales, _by_weekday(training))
 
     @property
     def width(self) -> int:
@@ -65,6 +66,17 @@ class Covariates(Declaration):
         self._check_present(positions)
         cells, index = table.to_numpy(object), table.index
         return np.hstack([self._encode(name, cells[:, positions[name]], index) for name in self._order])
+
+    def among(self, table: pd.DataFrame | None) -> pd.DataFrame:
+        """These covariates' columns of a wider table. One that was an array has them in order."""
+        if table is None:
+            raise InputError(
+                f"The model was fitted with the covariates {listing(self.names)}. Pass covariates=."
+            )
+        if isinstance(table.columns, pd.RangeIndex) and table.shape[1] == len(self.names):
+            return table.set_axis(list(self.names), axis=1)
+        self._check_present(table.columns)
+        return table[list(self.names)]
 
     def varied_by(self, variables: pd.Index | None, count: int) -> pd.Index:
         """The names of `count` state variables, checked. Unnamed ones are the numeric covariates."""
@@ -121,8 +133,25 @@ class Covariates(Declaration):
         table = as_covariates(covariates, self.names)
         if len(table) == 1 and not is_dated(table.index):
             return table
-        first = _position_after(_comparable(table.index, history), history[-1])
+        index = comparable(table.index, history)
+        first, recent = _position_after(index, history[-1]), history[-50:]
+        if is_dated(index) and first - _position_after(index, recent[0]) > 1.1 * len(recent):
+            # They have dates that the outcomes skip, such as weekends.
+            places = index.get_indexer(following_labels(history[-500:], count))
+            return _some(table.iloc[places[np.logical_and.accumulate(places >= 0)]], history)
         return _some(table.iloc[first : first + count], history)
+
+    def rows_ahead(self, covariates: Any, history: pd.Index, count: int) -> pd.DataFrame:
+        """`rows_after`. A dated table that ends too soon goes on with its last row and the right weekdays."""
+        rows = self.rows_after(covariates, history, count)
+        if len(rows) == count or not (self.weekly and is_dated(rows.index)):
+            return rows
+        known = history[-500:].append(comparable(rows.index, history))
+        days = following_labels(known, count - len(rows))
+        more = rows.iloc[[-1] * len(days)].set_axis(days)
+        for name in self.weekly.keys() & set(rows.columns):
+            more[name] = [self.weekly[name].get(day, rows[name].iloc[-1]) for day in days.day_of_week]
+        return pd.concat([rows, more])
 
     def _is_one_row(self, covariates: Any) -> bool:
         """A Series is a row, unless it is the model's only covariate through time."""
@@ -147,7 +176,7 @@ class Covariates(Declaration):
             for name, levels in self.levels.items()
         }
 
-    def _check_present(self, given: Mapping[Any, int]) -> None:
+    def _check_present(self, given: Container[Any]) -> None:
         if absent := [name for name in self.names if name not in given]:
             raise InputError(f"{_NAME} lack {listing(absent)}. The model needs {listing(self.names, 20)}.")
 
@@ -162,6 +191,14 @@ class Covariates(Declaration):
                     f"{listing(known, 12)}. Use one, or declare it in a pandas Categorical and refit."
                 )
         return np.array([known[cell] for cell in cells])
+
+
+def _by_weekday(training: pd.DataFrame) -> dict[Any, dict[int, Any]]:
+    if not is_dated(training.index) or len(training) < 21:
+        return {}
+    days = training.groupby(training.index.day_of_week)
+    follows = (days.nunique() == 1).all() & (training.nunique() > 1)
+    return days.first().loc[:, follows].to_dict()
 
 
 def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.DataFrame:
@@ -193,7 +230,7 @@ def rows_at(covariates: Any, index: pd.Index, names: Sequence[Any] | None = None
     """The covariates' row for each label of `index`. An array has no labels, so it goes by position."""
     table = as_covariates(covariates, names)
     if isinstance(covariates, pd.DataFrame | pd.Series):
-        positions = _comparable(table.index, index).get_indexer(index)
+        positions = comparable(table.index, index).get_indexer(index)
     else:
         positions = np.where(np.arange(len(index)) < len(table), np.arange(len(index)), -1)
     if (positions < 0).any():
@@ -202,23 +239,6 @@ def rows_at(covariates: Any, index: pd.Index, names: Sequence[Any] | None = None
             "Give them a row for each row of the outcomes, under the same label."
         )
     return table.iloc[positions]
-
-
-def _comparable(index: pd.Index, outcomes: pd.Index) -> pd.Index:
-    """The covariates' labels, as the kind of date that the outcomes have."""
-    if isinstance(index, pd.DatetimeIndex) and isinstance(outcomes, pd.PeriodIndex):
-        index = index.tz_localize(None).to_period(outcomes.freq)
-        check_unique(index, "the periods of the covariates")
-    kinds = [
-        (type(labels), getattr(labels, "tz", None) is None) if is_dated(labels) else None
-        for labels in (index, outcomes)
-    ]
-    if kinds[0] != kinds[1] or (isinstance(index, pd.PeriodIndex) and index.dtype != outcomes.dtype):
-        raise InputError(
-            f"{_NAME} are indexed by {index.dtype} and the outcomes by {outcomes.dtype}, so their rows "
-            "cannot be matched. Give both the same kind of index."
-        )
-    return index
 
 
 def _position_after(index: pd.Index, last: Any) -> int:
@@ -230,7 +250,7 @@ def _position_after(index: pd.Index, last: Any) -> int:
 def _some(rows: pd.DataFrame, history: pd.Index) -> pd.DataFrame:
     if not len(rows):
         raise InputError(
-            f"{_NAME} have no row after the history, which ends at {row_name(history[-1])}. "
+            f"{_NAME} have no row for the date after the history, which ends at {row_name(history[-1])}. "
             "Add the next row, or pass it alone as a dict."
         )
     return rows

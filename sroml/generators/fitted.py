@@ -17,11 +17,11 @@ from torch import Tensor
 from sroml.core.errors import InputError, check_count, listing, warn
 from sroml.core.labels import as_history, label_order
 from sroml.core.latent import latent_draws
-from sroml.core.timeline import check_order
+from sroml.core.timeline import check_order, check_positional, following_labels
 from sroml.decisions.outcomes import AffineOutcomes, Latent, Outcomes
 from sroml.generators.covariates import Covariates, as_covariates, rows_at
 from sroml.generators.floors import checked_choice, floored_outcomes
-from sroml.generators.history import as_ordered, following_labels, last_rows
+from sroml.generators.history import as_ordered, last_rows
 from sroml.generators.model import GenerativeModel, accumulate, as_device
 from sroml.generators.regression import gain, regress
 from sroml.generators.screen import Screen, draws_to_screen, judge, rows_to_screen
@@ -149,6 +149,7 @@ class FittedModel(GenerativeModel):
         inputs = model._standardised(table.to_numpy())
         if covariates is None:
             return model, Prepared(inputs, inputs)
+        check_positional(covariates, outcomes)
         rows = rows_at(covariates, table.index)
         encoding = Covariates.learn(as_covariates(covariates), rows)
         slopes, spread_slopes, targets = regress(encoding.features(rows), encoding.sources, inputs)
@@ -254,14 +255,14 @@ class FittedModel(GenerativeModel):
     def condition(self, context: Any = None, covariates: Any = None, horizon: int = 1) -> Tensor | None:
         """The state that the history leaves, followed by the covariates' features for each row ahead.
 
-        If the covariates end before the horizon does, their last row is held.
+        If the covariates end before the horizon does, their last row is held, but the weekdays go on.
         """
         history = self._history(context)
         x = self._state_after(history)
         if self._takes(covariates):
             assert self.covariates is not None
             features = self.covariates.features(
-                self.covariates.rows_after(covariates, history.index, horizon)
+                self.covariates.rows_ahead(covariates, history.index, horizon)
             )
             x = np.concatenate([x, features[np.arange(horizon).clip(max=len(features) - 1)].ravel()])
         return torch.from_numpy(x).to(self._device) if len(x) else None
@@ -284,7 +285,7 @@ class FittedModel(GenerativeModel):
                 raise InputError(
                     f"The states lack the covariates {listing(held)}; give their values in covariates=."
                 )
-            others = self.covariates.rows_after(covariates, table.index, horizon)
+            others = self.covariates.rows_ahead(covariates, table.index, horizon)
         features = self.covariates.features_of_states(
             states.to(self._device, torch.float64), variables, others
         )

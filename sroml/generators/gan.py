@@ -95,15 +95,18 @@ class LSTMGAN(LSTMGenerator):
                 train_compiled(runs, self.epochs, int(self.batch_size), self._settings, bar.update)
             else:
                 train_in_torch(runs, self.epochs, self.batch_size, self._settings, bar.update, self._device)
-        return [
-            model._trained(run.shape, torch.from_numpy(run.networks[0]))
-            for (model, _), run in zip(prepared, runs, strict=True)
-        ]
+        return [model._result_of(run, data) for (model, data), run in zip(prepared, runs, strict=True)]
 
     def _run_for(self, data: Prepared, seed: int) -> Run:
         outcomes = data.inputs.shape[1]
         shape = Shape(outcomes, self.hidden_dim, self.noise_dim, outcomes)
-        return Run(self._in_label_order(data), shape, self.window, seed)
+        magnified = data._replace(targets=data.targets / _unexplained_spread(data))
+        return Run(self._in_label_order(magnified), shape, self.window, seed)
+
+    def _result_of(self, run: Run, data: Prepared) -> Self:
+        network = torch.tensor(run.networks[0])
+        run.shape.split(network)[1].mul_(torch.from_numpy(_unexplained_spread(data)[self._label_order]))
+        return self._trained(run.shape, network)
 
     @property
     def _settings(self) -> Settings:
@@ -137,6 +140,11 @@ class LSTMGAN(LSTMGenerator):
     def _law(self, parameters: Tensors, state: Any, gains: Tensor | None) -> Law:
         law = super()._law(parameters, state, gains)
         return law._replace(floor=self.constants["centre"]) if self.head == "relu" else law
+
+
+def _unexplained_spread(data: Prepared) -> np.ndarray:
+    """The share of each outcome's spread that the covariates leave. The critic cannot see a small one."""
+    return ((data.targets.std(0) + 1e-9) / (data.inputs.std(0) + 1e-9)).astype(np.float32)
 
 
 def _for_each(tables: Any, name: str, seeds: Sequence[int]) -> Sequence[Any]:

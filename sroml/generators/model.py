@@ -18,14 +18,13 @@ from sroml.core.labels import (
     as_history,
     as_table,
     check_unique,
-    has_return_size,
     is_dated,
+    look_like_returns,
 )
 from sroml.core.latent import check_size, latent_draws
 from sroml.core.progress import progress_bar
-from sroml.core.timeline import oldest_first
+from sroml.core.timeline import following_labels, oldest_first
 from sroml.decisions.outcomes import Latent, Outcomes
-from sroml.generators.history import following_labels
 from sroml.generators.modules import ModuleRunner
 
 
@@ -162,12 +161,14 @@ class GenerativeModel(Declaration):
         """Independent draws of the row after the context, as a table of draws by outcomes.
 
         `draws` is a count, or a tensor of latent draws. With a `horizon`, a draw is that many rows,
-        compounded if they have the size of returns and otherwise summed; `compound` overrides that.
+        compounded if they look like returns and otherwise summed; `compound` overrides that.
         """
         theta, horizon = self.theta, check_count(horizon, "horizon")
         x = self.condition(context, covariates, horizon)
         if compound is None:
-            compound = horizon > 1 and has_return_size(self.sample(context, covariates=covariates).to_numpy())
+            compound = horizon > 1 and look_like_returns(
+                (self.sample(context) if self.training is None else self.training).to_numpy()
+            )
         z = self._independent_draws(draws, horizon * self.latent_dim, seed).to(theta.device)
         with torch.no_grad():
             outcomes = self.generate(theta[None], Latent(z), x if x is None else x[None], horizon, compound)

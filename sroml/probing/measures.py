@@ -174,9 +174,8 @@ class Shortfall(Measure):
 
     def _evaluate(self, batch: Batch) -> Tensor:
         model = self.model
-        contexts = model.condition_on(
-            self.history, batch.states, batch.variables, self.covariates, self.horizon
-        )
+        variables = self.policy.variables if batch.variables is None else batch.variables
+        contexts = model.condition_on(self.history, batch.states, variables, self.covariates, self.horizon)
         weights = self._weights(batch.decisions(self.policy)).to(contexts.device)
         size = max(1, _DRAWN_AT_ONCE // (self.draws * weights.shape[1]))
         return torch.cat(list(map(self._chances, contexts.split(size), weights.split(size)))).cpu()

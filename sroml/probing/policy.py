@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.declaration import Declaration
-from sroml.core.errors import InputError, check_choice, check_count, check_number
+from sroml.core.errors import InputError, check_choice, check_count, check_number, listing
 from sroml.core.labels import as_array, as_table, check_labels, check_unique
 from sroml.core.workers import Portable, parallel
 from sroml.probing import measures
@@ -199,6 +199,11 @@ class Policy(Declaration):
         """
         given = {"history": history, "covariates": covariates, "horizon": horizon}
         outlook = self._outlook | {name: value for name, value in given.items() if value is not None}
+        columns, labels = getattr(outlook["history"], "columns", None), getattr(model, "labels", None)
+        if columns is not None and labels is not None and len(absent := labels.difference(columns)):
+            raise InputError(
+                f"shortfall_probability's model also generates {listing(absent)}. Pass a history= with them."
+            )
         return measures.Shortfall(self, "shortfall_probability", level, model, draws, seed, **outlook)
 
     @property
@@ -275,7 +280,7 @@ def _apply_in_parallel(function: Any, states: Any, batched: bool, n_jobs: int) -
 
     shares = np.array_split(np.arange(len(states)), min(effective_n_jobs(n_jobs), len(states)))
     rows = states.iloc if isinstance(states, pd.DataFrame) else states
-    portable = Portable(function)
+    portable = Portable(function, most_bytes=1e6)  # it is sent with every batch
     parts = parallel(n_jobs)(delayed(_apply)(portable, rows[share], batched) for share in shares)
     if isinstance(parts[0], pd.DataFrame):
         return pd.concat(parts)

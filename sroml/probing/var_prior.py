@@ -78,8 +78,10 @@ class VARPrior(Prior):
         weight = check_number(weight, "The anchor's weight", least=0)
         return self._narrowed(anchor=self._state(at), weight=weight, horizon=None)
 
-    def ahead(self, at: Any, months: int | None = None, *, rows: int = 1) -> Self:
-        """The forecast law after a date of the history or after a state: `months` later, or else `rows`."""
+    def ahead(self, at: Any, months: int | None = None, *, rows: int | None = None) -> Self:
+        """The forecast law after a date of the history or after a state: `months` later, or `rows` (one)."""
+        if months is not None and rows is not None:
+            raise InputError("ahead takes months or rows, not both.")
         if months is not None:
             apart = _months_apart(self._fitted.index)
             if not apart or check_count(months, "months") % apart:
@@ -88,7 +90,9 @@ class VARPrior(Prior):
                 )
             rows = months // apart
         return self._narrowed(
-            anchor=self._state(at), weight=0.0, horizon=check_count(rows, "rows", most=100_000)
+            anchor=self._state(at),
+            weight=0.0,
+            horizon=check_count(1 if rows is None else rows, "rows", most=100_000),
         )
 
     @property
@@ -237,10 +241,12 @@ def _by_month(history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _months_apart(index: pd.Index) -> int:
-    """The months from one row to the next: none for shorter periods, and one for rows without dates."""
+    """The months from one row to the next: none for shorter periods, and one for numbered rows."""
     if isinstance(index, pd.PeriodIndex) and (steps := np.diff(index.asfreq("M").asi8)).all():
         return int(steps.min())
-    return int(pd.api.types.is_integer_dtype(index) and index.max() < 10**7)
+    if not pd.api.types.is_integer_dtype(index) or index.min() > 10**7:
+        return 0
+    return 12 if index.min() >= 1500 and index.max() <= 2200 else 1
 
 
 def _consecutive(index: pd.Index) -> np.ndarray:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind, listing
-from sroml.core.labels import as_table, as_vector, check_return_size, check_returns
+from sroml.core.labels import as_table, as_vector, check_holdings, check_return_size, check_returns
 from sroml.core.latent import check_size, latent_draws
 from sroml.core.threads import quiet_blas
 from sroml.decisions.outcomes import Latent
@@ -149,12 +149,7 @@ class Instance:
         if date.holdings is None:
             return np.zeros(len(self.labels))
         holdings = as_vector(date.holdings, "holdings", self.labels, missing=0)
-        if np.isinf(holdings).any() or (self.is_portfolio and np.abs(holdings).sum() > 20):
-            raise InputError(
-                f"holdings add up to {np.abs(holdings).sum():g} in size. Give weights: "
-                "each position's value over the "
-                "portfolio's, as a fraction."
-            )
+        check_holdings(holdings, self.is_portfolio)
         return holdings
 
     @torch.no_grad()

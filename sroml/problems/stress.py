@@ -34,7 +34,10 @@ class Stress(Declaration):
             ]
         one_state = isinstance(source, Mapping | pd.Series)
         columns = None if earlier is None else earlier.states.columns
-        states = as_table(pd.DataFrame([dict(source)]) if one_state else source, "The stress states", columns)
+        name = (
+            "The stress" if earlier is None else "The second stress, which needs the first one's variables,"
+        )
+        states = as_table(pd.DataFrame([dict(source)]) if one_state else source, name, columns)
         weights = np.full(len(states), weight / len(states))
         if earlier is not None:
             states = pd.concat([earlier.states, states])

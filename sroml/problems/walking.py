@@ -10,7 +10,8 @@ from sroml.backtests import schedule
 from sroml.backtests.backtest import Backtest
 from sroml.backtests.rule import Choice, Rule, Situation
 from sroml.core.errors import InputError, check_count, listing, warn
-from sroml.core.labels import as_history, is_dated, row_name
+from sroml.core.labels import as_history, row_name
+from sroml.core.timeline import check_positional, clock_times
 from sroml.decisions.rebalancing import within_reach
 from sroml.generators.fitted import FittedModel
 from sroml.problems.instance import Settings
@@ -26,7 +27,7 @@ class ProblemRule(Rule):
     declared: "DecisionProblem"
     problem: "DecisionProblem"  # with the latest generator, and only that generator's assets
     settings: Settings
-    rebalance: int | str
+    own_horizon: int | None
     window: int | None
     seasoning: int
     is_portfolio: bool
@@ -47,6 +48,10 @@ class ProblemRule(Rule):
     def least_history(self) -> int:
         return self.seasoning
 
+    @property
+    def horizon(self) -> int | None:
+        return self.own_horizon
+
     def labels(self, columns: pd.Index) -> pd.Index:
         return self.declared.decision_labels(columns)
 
@@ -54,7 +59,10 @@ class ProblemRule(Rule):
         history = situation.history[situation.assets].iloc[-(self.window or 0) :].dropna()
         generator = self.declared.generator
         assert isinstance(generator, FittedModel)
-        model = generator.fit(history, situation.covariates, self.settings.seed, progress=self.progress)
+        covariates = situation.covariates
+        if generator.covariate_names:  # a refit keeps to the covariates that the generator was fitted with
+            covariates = generator.covariates.among(covariates)  # type: ignore[union-attr]
+        model = generator.fit(history, covariates, self.settings.seed, progress=self.progress)
         problem = self.declared.under(model)
         if len(situation.assets) < situation.history.shape[1]:
             some, everyone = history.columns, situation.history.columns
@@ -68,6 +76,13 @@ class ProblemRule(Rule):
         return self._with(problem=problem)
 
     def decide(self, situations: Sequence[Situation]) -> Iterator[Choice]:
+        choices: dict[Situation, Choice] = {}
+        for horizon in dict.fromkeys(situation.horizon for situation in situations):
+            alike = [situation for situation in situations if situation.horizon == horizon]
+            choices |= zip(alike, self._choices(alike, self.settings._with(horizon=horizon)), strict=True)
+        return (choices[situation] for situation in situations)
+
+    def _choices(self, situations: Sequence[Situation], settings: Settings) -> Iterator[Choice]:
         problem, dates = self.problem, []
         for situation in situations:
             history, holdings = situation.history, situation.holdings
@@ -86,21 +101,13 @@ class ProblemRule(Rule):
                 limits = within_reach(problem.feasible_set, holdings, situation.date, barred)
                 problem = problem._with(feasible_set=limits)
             context = history if problem.generator.reads_history else None
-            dates.append(problem.date(context, situation.covariates, holdings, self.settings.horizon, barred))
-        for solution in solve_all(problem, dates, self.settings, self.progress and len(dates) > 1):
+            dates.append(problem.date(context, situation.covariates, holdings, settings.horizon, barred))
+        for solution in solve_all(problem, dates, settings, self.progress and len(dates) > 1):
             yield Choice(solution.decision, solution)
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
-        loss, horizon = self.declared.loss, self.settings.horizon
-        if self.is_portfolio or horizon == 1:
-            losses = loss.realised(decisions, outcomes, holdings, self.settings.count)
-            return None if self.is_portfolio and not np.isfinite(losses).all() else losses
-        # An order covers its whole period. The rows share its loss, and a short period is scaled up first.
-        starts = schedule.action_rows(outcomes.index, 0, self.rebalance, "rebalance")
-        lengths = np.diff(starts, append=len(outcomes))
-        totals = pd.DataFrame(np.add.reduceat(outcomes.to_numpy(), starts) * (horizon / lengths[:, None]))
-        losses = loss.realised(decisions.iloc[starts], totals, holdings.iloc[starts], self.settings.count)
-        return np.repeat(losses / horizon, lengths)
+        losses = self.declared.loss.realised(decisions, outcomes, holdings, self.settings.count)
+        return None if self.is_portfolio and not np.isfinite(losses).all() else losses
 
 
 def backtest(
@@ -117,6 +124,7 @@ def backtest(
         raise InputError(f"refit needs a generator that can fit, such as sr.Gaussian(), not {model!r}.")
     if window is not None and not refits:
         raise InputError("window limits the rows that a refit uses; give refit= as well.")
+    check_positional(walk["covariates"], outcomes)
     table = as_history(outcomes, "outcomes", None if refits else model.labels, gaps=True)
     first = schedule.start_row(table.index, walk["start"])
     if not refits and model.training is not None:
@@ -132,9 +140,8 @@ def backtest(
     portfolio = problem.is_portfolio(table.columns, table.to_numpy())
     if walk["costs"] is None:
         walk["costs"] = problem.loss.paid_rates(table.columns) if portfolio else 0
-    rule = ProblemRule(
-        problem, problem, settings, walk["rebalance"], window, seasoning, portfolio, walk["progress"]
-    )
+    horizon = settings.horizon if own_horizon else None
+    rule = ProblemRule(problem, problem, settings, horizon, window, seasoning, portfolio, walk["progress"])
     result = rule.backtest(table, **walk)
     warn_unconverged(result.solutions)
     return result.annotated(
@@ -143,8 +150,9 @@ def backtest(
 
 
 def _warn_of_training_rows(training: pd.DataFrame, scored: pd.DataFrame) -> None:
-    if is_dated(training.index) and is_dated(scored.index):
-        seen = schedule.clock_times(scored.index) <= schedule.clock_times(training.index)[-1]  # type: ignore[index]
+    dates, trained = clock_times(scored.index), clock_times(training.index)
+    if dates is not None and trained is not None:
+        seen = dates <= trained[-1]
     else:
         known = set(map(bytes, np.ascontiguousarray(training.to_numpy())))
         seen = np.array([bytes(row) in known for row in np.ascontiguousarray(scored.to_numpy())])

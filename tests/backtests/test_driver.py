@@ -110,7 +110,7 @@ def test_a_rule_sees_the_past_and_the_covariates_of_its_own_row(returns):
     spy.backtest(returns, start=returns.index[70], rebalance=4, covariates=covariates.iloc[::-1])
     for now, row in zip(spy.batches[0], (70, 74, 78), strict=True):
         assert_frame_equal(now.history, returns.iloc[:row])
-        assert_frame_equal(now.covariates, covariates.iloc[: row + 1])
+        assert_frame_equal(now.covariates, covariates.astype({"day": "category"}).iloc[: row + 1])
         assert (now.date, now.horizon, now.holdings) == (returns.index[row], 4, None)
 
 
@@ -167,7 +167,8 @@ def test_orders_neither_drift_nor_earn():
 
     result = Staff().backtest(np.array([[5, 5], [10, 2], [3, 4], [20, 0]]), start=1, rebalance=2)
     assert result.decisions["cooks"].tolist() == [10, 10, 7]
-    assert result.losses.tolist() == pytest.approx([2 + 1, 3, 13 + 0.3])
+    whole, cut_short = abs(10 - (12 + 7)) + 1, abs(7 - 2 * 20) + 0.3  # each is for two rows
+    assert result.losses.tolist() == pytest.approx([whole / 2, whole / 2, cut_short / 2])
     assert result.returns is None and "sharpe" not in result.summary()
 
 

@@ -287,6 +287,16 @@ def test_workers_follow_changes_made_since_they_started(tmp_path, monkeypatch):
     assert scores() == [99, 98]
 
 
+def test_workers_keep_the_ties_of_a_modules_objects(tmp_path, monkeypatch):
+    (tmp_path / "seeded.py").write_text(
+        "import multiprocessing\nfrom numpy.random import normal, seed\nLOCK = multiprocessing.Lock()\n"
+        "def draw(x):\n    with LOCK:\n        seed(x)\n        return normal()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    table = sr.sweep(importlib.import_module("seeded").draw, {"x": [1, 2]}, n_jobs=2)
+    assert table.result.tolist() == [np.random.RandomState(x).normal() for x in (1, 2)]
+
+
 @functools.cache
 def memoised(path):
     return pd.read_csv(path)
@@ -312,11 +322,13 @@ def from_sqlite(path):
     [
         (pd.DataFrame.to_parquet, pd.read_parquet),
         (pd.DataFrame.to_csv, memoised),
+        (pd.DataFrame.to_csv, lambda path: (path.with_name("own").read_text(), memoised(path))[1]),
         (pd.DataFrame.to_csv, in_a_thread),
         (to_sqlite, from_sqlite),
     ],
 )
 def test_changed_data_is_noticed_however_it_is_read(tmp_path, write, read):
+    (tmp_path / "own").write_text("a file that every job opens")
     for value in (1, 100):
         write(pd.DataFrame({"v": [value]}), path := tmp_path / "data")
         read(path)

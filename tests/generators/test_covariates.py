@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from sroml.core.errors import InputError
-from sroml.generators import Gaussian
-from sroml.generators.history import following_labels
+from sroml.core.timeline import following_labels
+from sroml.generators import LSTMGAN, Gaussian
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +27,9 @@ def test_every_way_to_give_the_next_row_agrees(model, shop):
     assert not torch.equal(model.condition(demand[:101], covariates), model.condition(demand[:100], row))
 
 
-def test_a_horizon_reads_the_rows_ahead_and_holds_the_last(model, shop):
-    rows = [model.condition(None, shop[1].iloc[row]) for row in (700, 701, 701)]
+def test_a_horizon_reads_the_rows_ahead_and_holds_the_last_but_for_its_weekday(model, shop):
+    first, last, beyond = (dict(shop[1].iloc[row]) for row in (700, 701, 702))
+    rows = [model.condition(None, row) for row in (first, last, last | {"day": beyond["day"]})]
     assert torch.equal(model.condition(None, shop[1][:702], horizon=3), torch.cat(rows))
     assert model.simulate(steps=10, covariates=shop[1]).index.equals(shop[1].index[700:])
 
@@ -71,6 +72,15 @@ def test_useless_covariates_cost_next_to_nothing(shop):
     assert cluttered < 1.03 * plain < 0.7 * Gaussian().fit(demand[:200]).screen(demand).energy_score
 
 
+def test_a_gan_keeps_the_little_spread_that_its_covariates_leave():
+    noise = np.random.default_rng(0).standard_normal((700, 3))
+    heat = pd.DataFrame({"heat": noise[:, 0]})
+    demand = pd.DataFrame(500 + noise @ [[10, 100], [20, 0], [0, 5]], columns=["soup", "ice"])
+    models = LSTMGAN().fit_many(demand, heat, seeds=range(9))  # single fits scatter widely
+    spreads = [model.sample(covariates={"heat": 1.0}).std() for model in models]
+    np.testing.assert_allclose(np.median(spreads, axis=0), [20, 5], rtol=0.35)
+
+
 def test_bad_covariates_are_named(model, shop):
     demand, covariates = shop
     row, gap = dict(covariates.iloc[0]), covariates.copy()
@@ -80,9 +90,9 @@ def test_bad_covariates_are_named(model, shop):
         (lambda: model.screen(), "pass covariates="),
         (
             lambda: model.sample(covariates=covariates[:700]),
-            "no row after the history, which ends at 2022-12-04",
+            "no row for the date after the history, which ends at 2022-12-04",
         ),
-        (lambda: model.sample(covariates=covariates[699:700]), "no row after the history"),
+        (lambda: model.sample(covariates=covariates[699:700]), "no row for the date after the history"),
         (lambda: model.sample(covariates=row | {"day": "Funday"}), "'day' is 'Funday'"),
         (lambda: model.sample(covariates=row | {"wind": None}), "'wind' is NaN"),
         (lambda: model.sample(covariates=row | {"wind": "calm"}), "'wind' must hold numbers"),
@@ -106,7 +116,7 @@ def test_bad_covariates_are_named(model, shop):
     [
         (["2024-01-10", "2024-01-11", "2024-01-12", "2024-01-16", "2024-01-18", "2024-01-19"], "2024-01-22"),
         (["2024-01-31", "2024-02-29", "2024-03-31"], "2024-04-30"),
-        (["2024-01-31", "2024-02-29", "2024-03-28", "2024-04-30"], "2024-05-30"),
+        (["2024-01-31", "2024-02-29", "2024-03-28", "2024-04-30"], "2024-05-31"),
         (["2024-01-05", "2024-01-12", "2024-01-26", "2024-02-02"], "2024-02-09"),
     ],
 )

@@ -66,6 +66,11 @@ BAD = {
     "no gradient in its parameters": lambda p, r: (
         p.under(sr.GenerativeModel(Detached(), 6)).robust_to(sr.Ambiguity(sr.L2Ball(), 0.1)).solve()
     ),
+    "'Jul 13, 2021', which may not be oldest first": lambda p, r: p.backtest(
+        r.rename(index="{:%b %d, %Y}".format)[::-1], start="Jul 01, 2021"
+    ),
+    "covariates have no dates": lambda p, r: sr.Gaussian().fit(r[::-1], np.arange(400.0)),
+    "add up to 100": lambda p, r: sr.EqualWeight().backtest(r, start=r.index[9], holdings={"A": 100}),
     "has none": lambda p, r: p.at(r),
 }
 

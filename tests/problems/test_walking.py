@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import poisson
 
 import sroml as sr
 
@@ -139,3 +140,52 @@ def test_the_costs_booked_do_not_depend_on_the_losss_units(gaussian, returns):
     )
     assert yearly.costs.iloc[0] == pytest.approx(0.001, rel=1e-2)
     np.testing.assert_allclose(yearly.returns, daily.returns, atol=1e-7)
+
+
+@pytest.fixture
+def shop():
+    days = pd.date_range("2022-01-03", periods=460)
+    demand = np.random.default_rng(0).poisson(np.where(days.day_of_week >= 4, 60, 20))
+    return pd.DataFrame({"soup": demand}, days), pd.DataFrame({"day": days.day_name()}, days)
+
+
+def test_an_order_covers_its_own_month_and_a_strategy_is_scored_alike(shop):
+    (demand, known), loss = shop, sr.Newsvendor(7, 3)
+    problem = sr.DecisionProblem(loss, sr.Box(0, None)).under(sr.Gaussian().fit(demand[:"2022"], known))
+    walk = {"outcomes": demand[:"2023-03"], "start": "2023", "rebalance": "month"}
+    result = problem.backtest(covariates=known, draws=200, **walk)
+    orders, sold = (
+        result.decisions.soup.resample("MS").first(),
+        demand.soup["2023":"2023-03"].resample("MS").sum(),
+    )
+    np.testing.assert_allclose(orders, poisson.ppf(0.7, [1140, 1040, 1140]), rtol=0.03)
+    by_hand = np.maximum(7 * (sold - orders), 3 * (orders - sold))
+    np.testing.assert_allclose(result.losses.resample("MS").sum(), by_hand)
+    same = sr.Strategy(lambda history, date: [orders[date]], loss=loss).backtest(**walk)
+    np.testing.assert_allclose(same.losses, result.losses)
+
+
+def test_covariates_of_dates_without_outcomes_are_passed_over(shop):
+    demand, known = shop
+    weekdays = demand[demand.index.day_of_week < 5][:"2022-12-30"]  # a Friday
+    model = sr.Gaussian().fit(weekdays, known.assign(busy=1.0 * (known.index.day_of_week >= 4))[["busy"]])
+    monday = model.sample(covariates=known.assign(busy=1.0 * (known.index.day_of_week >= 4)))
+    assert monday.soup.mean() == pytest.approx(20, abs=2)
+
+
+def test_a_refit_keeps_to_the_generators_covariates(shop):
+    demand, known = shop
+    model = sr.Gaussian().fit(demand[:"2022"], known)
+    problem = sr.DecisionProblem(sr.Newsvendor(7, 3), sr.Box(0, None)).under(model)
+    walk = {"start": demand.index[-2], "refit": 5, "draws": 50}
+    result = problem.backtest(demand, covariates=known.assign(sales=demand.soup), **walk)
+    assert result.solutions[0].problem.model.covariate_names == ("day",)
+    with pytest.raises(sr.InputError, match="fitted with the covariates 'day'"):
+        problem.backtest(demand, **walk)
+
+
+def test_small_counts_add_up_over_a_horizon():
+    counts = pd.DataFrame(np.random.default_rng(0).poisson([0.3, 0.4], (500, 2)))
+    counts.iloc[0, 0] = -1
+    drawn = sr.FilteredBootstrap().fit(counts).sample(horizon=30)
+    np.testing.assert_allclose(drawn.mean(), 30 * counts.mean(), rtol=0.05)

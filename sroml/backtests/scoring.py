@@ -1,0 +1,33 @@
+"""The loss that a rule's decisions really had."""
+
+import numpy as np
+import pandas as pd
+
+from sroml.backtests.rule import Rule
+from sroml.core.labels import as_vector
+
+
+def realised_losses(
+    rule: Rule,
+    horizons: dict[int, int],
+    decisions: pd.DataFrame,
+    outcomes: pd.DataFrame,
+    holdings: pd.DataFrame,
+) -> pd.Series | None:
+    """One for each row, or None if the rule has no loss. `horizons` has the rows that were decided.
+
+    An order meets its horizon's total outcome, scaled up if the data ends first, and its rows share the loss.
+    """
+    if rule.portfolio:
+        losses = rule.score(decisions, outcomes, holdings)
+        return None if losses is None else pd.Series(_checked(losses, outcomes.index), outcomes.index)
+    starts, values = list(horizons), outcomes.to_numpy()
+    totals = [values[start : start + length].mean(0) * length for start, length in horizons.items()]
+    periods = pd.DataFrame(totals, outcomes.index[starts], outcomes.columns)
+    losses = _checked(rule.score(decisions.iloc[starts], periods, holdings.iloc[starts]), periods.index)
+    shares = losses / list(horizons.values())
+    return pd.Series(shares.repeat(np.diff(starts, append=len(outcomes))), outcomes.index)
+
+
+def _checked(losses: object, index: pd.Index) -> np.ndarray:
+    return as_vector(losses, "The realised loss", index)
