@@ -10,6 +10,7 @@ COMMANDS = [
     "generators",
     "samplers",
     *(f"probes {part}" for part in ("network", "tree", "epoch", "memory", "months")),
+    *(f"probes {part} --large" for part in ("network", "tree")),
     "sweeps",
 ]
 

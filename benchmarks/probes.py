@@ -162,6 +162,7 @@ def months(quick):
     timeline, elapsed = timed(lambda: sr.explain_months(concentrated, period, n_jobs=2))
     print(f"{len(period)} months of {len(panel.assets)} firms on two workers: {elapsed:.0f} s")
     print(timeline.months.value_counts(["verdict", "passed"]))
+    OUTPUT.mkdir(exist_ok=True)
     timeline.plot().savefig(OUTPUT / "months.png")
 
 
