@@ -99,7 +99,8 @@ class Strategy(Baseline):
     """Any function of the past as a rule: `function(history)` gives weights, as a Series, dict or array.
 
     `history` has the earlier rows of the assets that can be held. A function that has arguments named
-    `holdings`, `covariates`, `date` or `horizon` is given those. With a loss that is not about returns, such
+    `holdings`, `covariates` or `date` is given those, and `horizon` too unless it has a default.
+    With a loss that is not about returns, such
     as `Newsvendor`, the decisions are amounts in place of weights; `portfolio` overrides that.
     """
 
@@ -121,8 +122,9 @@ class Strategy(Baseline):
 
     @cached_property
     def _wants(self) -> set[str]:
-        offered = {"holdings", "covariates", "date", "horizon"}
-        return offered.intersection(inspect.signature(self.function).parameters)
+        arguments = inspect.signature(self.function).parameters
+        own_horizon = "horizon" in arguments and arguments["horizon"].default is not inspect.Parameter.empty
+        return arguments.keys() & {"holdings", "covariates", "date", *([] if own_horizon else ["horizon"])}
 
     def choose(self, situation: Situation) -> Any:
         known = {name: getattr(situation, name) for name in self._wants}

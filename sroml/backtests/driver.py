@@ -184,11 +184,7 @@ def _aligned(covariates: Any, index: pd.Index) -> pd.DataFrame | None:
             f"covariates lacks the rows {listing(map(row_name, index[positions < 0]))}. Index it like the "
             "outcomes (with the same time zone), or drop those outcomes."
         )
-    table = pd.DataFrame(covariates).iloc[positions].set_axis(index)
-    # A category that first shows after a refit is then known to exist, and has the average effect.
-    return table.astype(
-        {name: "category" for name, column in table.items() if pd.api.types.infer_dtype(column) == "string"}
-    )
+    return pd.DataFrame(covariates).iloc[positions].set_axis(index)
 
 
 def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, costs: Any) -> Ledger:

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, check_choice, check_count
-from sroml.core.labels import is_dated, row_name
-from sroml.core.timeline import clock_times, following_labels, open_weekdays
+from sroml.core.labels import row_name
+from sroml.core.timeline import clock_times, following_labels, is_dated, open_weekdays
 
 _CALENDAR = {"week": ("W", 52), "month": ("M", 12), "quarter": ("Q", 4), "year": ("Y", 1)}
 _USUAL_FREQUENCIES = np.array([1, 2, 4, 12, 13, 24, 26, 52])
@@ -67,7 +67,7 @@ def rows_covered(index: pd.Index, rows: np.ndarray, rebalance: int | str) -> np.
         return np.full(len(rows), rebalance)
     dates, kind = clock_times(index), _CALENDAR[rebalance][0]
     assert dates is not None
-    more = following_labels(dates, 2 * rows_held(index, rebalance))
+    more = following_labels(dates, 2 * rows_held(index, rebalance) + 1)
     return np.diff(rows, append=len(index) + (more.to_period(kind) == dates[-1].to_period(kind)).sum())
 
 

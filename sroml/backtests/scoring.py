@@ -17,10 +17,17 @@ def realised_losses(
     """One for each row, or None if the rule has no loss. `horizons` has the rows that were decided.
 
     An order meets its horizon's total outcome, scaled up if the data ends first, and its rows share the loss.
+    It is repeated if its horizon ends before the next decision.
     """
     if rule.portfolio:
         losses = rule.score(decisions, outcomes, holdings)
         return None if losses is None else pd.Series(_checked(losses, outcomes.index), outcomes.index)
+    ends = [*list(horizons)[1:], len(outcomes)]
+    horizons = {
+        start: length
+        for (first, length), end in zip(horizons.items(), ends, strict=True)
+        for start in range(first, end, length)
+    }
     starts, values = list(horizons), outcomes.to_numpy()
     totals = [values[start : start + length].mean(0) * length for start, length in horizons.items()]
     periods = pd.DataFrame(totals, outcomes.index[starts], outcomes.columns)

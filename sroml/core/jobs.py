@@ -9,6 +9,8 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
+
 from sroml.core.errors import SromlWarning
 from sroml.core.files import write_atomically
 from sroml.core.opened_files import file_digest, noting_files
@@ -26,8 +28,6 @@ class Finished(NamedTuple):
 
 
 def run_job(function: Portable, inputs: dict[str, Any]) -> Finished:
-    import cloudpickle
-
     opened = {} if function.opened is None else function.opened
     try:
         with one_thread(), fresh_starts(), warnings.catch_warnings(record=True) as caught:
@@ -61,7 +61,5 @@ class JobCache:
         return job if all(self._digest(path) == digest for path, digest in job.files) else None
 
     def put(self, key: str, job: Finished) -> None:
-        import cloudpickle
-
         content = cloudpickle.dumps(job)
         write_atomically(self.folder / f"{key}.job", hashlib.sha256(content).digest() + content)

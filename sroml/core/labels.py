@@ -143,10 +143,6 @@ def label_order(labels: pd.Index) -> np.ndarray:
     return np.argsort([str(label) for label in labels], kind="stable")
 
 
-def is_dated(index: pd.Index) -> bool:
-    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
-
-
 def row_name(label: Any) -> str:
     """A row's label as a message or a summary shows it: a date has no midnight."""
     if isinstance(label, pd.Timestamp) and label == label.normalize():

@@ -54,7 +54,7 @@ def sweep(
     store, keys = (None, []) if cache is None else (JobCache(_folder(cache)), _keys(function, jobs))
     finished = {place: job for place, key in enumerate(keys) if store and (job := store.get(key))}
     pending = {place: inputs for place, inputs in enumerate(jobs) if place not in finished}
-    portable = Portable(function, jobs[:1])
+    portable = Portable(function, (value for inputs in pending.values() for value in inputs.values()))
     if store and pending:
         portable.watch()
     read: dict[str, str] = {}

@@ -9,9 +9,18 @@ import pandas as pd
 
 from sroml.core.errors import InputError
 
+_DAY, _WEEK = pd.Timedelta(days=1), pd.Timedelta(weeks=1)
 
-def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
-    """The rows' local times, if their labels are dates, periods, yyyymm, yyyymmdd or year-first text."""
+
+def is_dated(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+
+
+def clock_times(index: pd.Index, *, utc: bool = False) -> pd.DatetimeIndex | None:
+    """The rows' local times, if their labels are dates, periods, yyyymm, yyyymmdd or year-first text.
+
+    With `utc`, text that states its offset is converted, and so keeps its order when the clocks change.
+    """
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
     if isinstance(index, pd.DatetimeIndex):
@@ -19,6 +28,8 @@ def clock_times(index: pd.Index) -> pd.DatetimeIndex | None:
     text = index.to_flat_index().map(str)
     if not text.str.match(r"\d{4}[-/]\d\d|(19|20)\d\d(\d\d){1,2}$").all():
         return None
+    if not utc:
+        text = text.str.replace(r"(?<=:\d\d)[+-]\d\d:?\d\d$", "", regex=True)
     spelling = "%Y%m" if text.str.fullmatch(r"\d{6}").all() else "ISO8601"
     dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=True)
     return None if dates.hasnans else dates.tz_localize(None)
@@ -28,9 +39,9 @@ def oldest_first(table: Any) -> Any:
     """Sorted, if its labels are dates that put the year first. Other rows keep their order."""
     if table.index.is_monotonic_increasing:
         return table
-    if isinstance(table.index, pd.DatetimeIndex | pd.PeriodIndex):
+    if is_dated(table.index):
         return table.sort_index()
-    dates = clock_times(table.index)
+    dates = clock_times(table.index, utc=True)
     return table if dates is None else table.iloc[dates.argsort()]
 
 
@@ -58,21 +69,44 @@ def _may_be_disordered(index: pd.Index) -> bool:
 
 
 def following_labels(index: pd.Index, count: int) -> pd.Index:
-    """Labels for `count` more rows. Days go on with the weekdays that the labels have, and no holidays."""
+    """Labels for `count` more rows. They keep to the labels' weekdays and hours, and know no holidays."""
     if isinstance(index, pd.PeriodIndex):
         return pd.period_range(index[-1] + 1, periods=count, name=index.name)
     if not isinstance(index, pd.DatetimeIndex):
         first = index[-1] + 1 if pd.api.types.is_integer_dtype(index) else len(index)
         return pd.RangeIndex(first, first + count, name=index.name)
-    step = index.freq or pd.DatetimeIndex(index, freq="infer").freq or _usual_step(index)
-    return pd.date_range(index[-1], periods=count + 1, freq=step, name=index.name)[1:]
+    step = index.freq or pd.DatetimeIndex(index, freq="infer").freq
+    if step is not None:
+        return pd.date_range(index[-1], periods=count + 1, freq=step, name=index.name)[1:]
+    local = index.tz_localize(None)
+    later = _on_timetable(local, count)
+    if later is None:
+        later = pd.date_range(local[-1], periods=count + 1, freq=_usual_step(local))[1:]
+    return later.tz_localize(index.tz, True, "shift_forward").unique()[:count].rename(index.name)
+
+
+def _on_timetable(dates: pd.DatetimeIndex, count: int) -> pd.DatetimeIndex | None:
+    """The next times, if the rows keep to the same times in each week, as opening hours do."""
+    recent = dates[dates > dates[-1] - 26 * _WEEK]
+    weeks, monday = (recent[-1] - recent[0]) / _WEEK, dates[-1].to_period("W").start_time
+    counts = ((recent - monday) % _WEEK).value_counts().sort_index()
+    usual = counts[counts > counts.max() / 4]
+    if weeks < 2 or usual.median() < 0.75 * weeks:
+        return None
+    starts = pd.date_range(monday, periods=count // len(usual) + 2, freq=_WEEK, unit=dates.unit)
+    times = pd.DatetimeIndex(np.add.outer(starts.to_numpy(), usual.index.to_numpy()).ravel())
+    return times[times > dates[-1]]
 
 
 def _usual_step(dates: pd.DatetimeIndex) -> Any:
-    gap = dates.diff().median() if len(dates) > 1 else pd.Timedelta(days=1)
-    if gap == pd.Timedelta(days=1):
+    gap = dates.diff().median() if len(dates) > 1 else _DAY
+    if gap == _DAY:
         return pd.offsets.CustomBusinessDay(weekmask=open_weekdays(dates).tolist())
-    if gap.days < 28:
+    if 13 <= gap.days <= 17:
+        for halves in (pd.offsets.SemiMonthBegin(), pd.offsets.SemiMonthEnd()):
+            if all(map(halves.is_on_offset, dates[-12:])):
+                return halves
+    if gap.days < 28 or (gap.days == 28 and dates.day_of_week.nunique() == 1):
         return gap
     months = round(gap.days / 30.4)
     if dates.is_month_end.all():
@@ -105,14 +139,19 @@ def check_positional(covariates: Any, outcomes: Any) -> None:
 
 def comparable(index: pd.Index, outcomes: pd.Index) -> pd.Index:
     """The covariates' labels, as the kind of date that the outcomes have."""
+    if is_dated(outcomes) and not is_dated(index) and (dates := clock_times(index)) is not None:
+        index = dates
     if isinstance(index, pd.DatetimeIndex) and isinstance(outcomes, pd.PeriodIndex):
-        index = index.tz_localize(None).to_period(outcomes.freq)
+        days, index = index.tz_localize(None).normalize(), index.tz_localize(None).to_period(outcomes.freq)
+        if (late := days > index.to_timestamp()).any():
+            raise InputError(
+                f"The covariates have a row dated {days[late][0]:%Y-%m-%d}, after the start of "
+                f"{index[late][0]}, so it may come too late. Index each row by the period that can use it."
+            )
         if not index.is_unique:
             raise InputError(f"The covariates have duplicates for {index[index.duplicated()][0]}.")
     kinds = [
-        (type(labels), getattr(labels, "tz", None) is None)
-        if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex)
-        else None
+        (type(labels), getattr(labels, "tz", None) is None) if is_dated(labels) else None
         for labels in (index, outcomes)
     ]
     if kinds[0] != kinds[1] or (isinstance(index, pd.PeriodIndex) and index.dtype != outcomes.dtype):

@@ -1,24 +1,28 @@
 """Worker processes that see what the caller sees, although joblib keeps them from one call to the next."""
 
 import argparse
+import contextlib
 import datetime
 import functools
 import importlib
-import math
+import io
 import os
 import pickle
+import random
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import torch
 
+from sroml.core.errors import InputError
 from sroml.core.fingerprint import fingerprint, is_users, reached
 
 _MEMOISED = type(functools.cache(len))
@@ -35,6 +39,9 @@ _PLAIN = (
     pd.DataFrame,
     pd.Series,
 )
+_CODE = (type, ModuleType, FunctionType, _MEMOISED, io.IOBase)
+_GLOBAL_STREAMS = (np.random.rand.__self__, random.random.__self__, torch.default_generator)  # type: ignore[attr-defined]
+_STREAM_NUMBERS = {id(stream): number for number, stream in enumerate(_GLOBAL_STREAMS)}
 _UNPACKING = threading.Lock()
 
 
@@ -56,14 +63,12 @@ def _start(dtype: torch.dtype, surroundings: int) -> None:
 class Portable:
     """A function that is pickled once, and unpickled once in each worker.
 
-    A worker imports users' modules afresh. So the plain data in them that the function or its `inputs` name
-    travels along, up to `most_bytes` for each.
+    A worker imports users' modules afresh. So whatever in them the function or its `inputs` name
+    travels along.
     """
 
-    def __init__(
-        self, function: Callable[..., Any], inputs: Any = None, most_bytes: float = math.inf
-    ) -> None:
-        self.function, self.inputs, self.most_bytes = function, inputs, most_bytes
+    def __init__(self, function: Callable[..., Any], inputs: Iterable[Any] = ()) -> None:
+        self.function, self.inputs = function, inputs
         self.opened: dict[str, str | None] | None = None  # files that any call may have from memory
         self.watched = False
 
@@ -85,37 +90,52 @@ class Portable:
 
     @functools.cached_property
     def _packed(self) -> bytes:
-        import cloudpickle
-
-        parts = reached([self.function, self.inputs])
+        inputs = {id(value): value for value in self.inputs if not isinstance(value, _PLAIN)}
+        parts = reached([self.function, *inputs.values()])
         names = {
             name for part in parts if isinstance(part, CodeType) for name in part.co_names + part.co_consts
         }
         modules = {part.__name__ for part in parts if isinstance(part, ModuleType)}
         modules |= {part.__module__ for part in parts if isinstance(part, FunctionType)}
-        settings = {
-            (module, *path): value
-            for module in filter(is_users, modules)
-            for path, value in _settings(sys.modules[module], names, depth=2)
-            if sys.getsizeof(value) <= self.most_bytes
-        }
-        return cloudpickle.dumps((uuid.uuid4(), self.function, self.watched, settings))
+        settings = {}
+        for module in filter(is_users, modules):
+            for path, value in _settings(sys.modules[module], names, depth=2):
+                with contextlib.suppress(Exception):  # a connection cannot travel, and the worker has its own
+                    _pickled(value)
+                    settings[module, *path] = value
+        return _pickled((uuid.uuid4(), self.function, self.watched, settings))
+
+
+class _Packer(cloudpickle.Pickler):
+    """Keeps an object's tie to a global random stream, which a job may seed."""
+
+    def persistent_id(self, value: Any) -> int | None:
+        return _STREAM_NUMBERS.get(id(value))
+
+
+class _Unpacker(pickle.Unpickler):
+    def persistent_load(self, number: int) -> Any:
+        return _GLOBAL_STREAMS[number]
+
+
+def _pickled(value: Any) -> bytes:
+    _Packer(file := io.BytesIO()).dump(value)
+    return file.getvalue()
 
 
 def _settings(owner: Any, names: set[Any], depth: int) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The plain data under these names, also inside a user's classes and their instances, with its paths."""
+    """The data under these names, with its paths. What a user's class or instance holds comes before it."""
     for name, value in getattr(owner, "__dict__", {}).items():
         if name not in names or name.startswith("__"):
             continue
         kind = value if isinstance(value, type) else type(value)
-        if _is_plain(value):
-            yield (name,), value
-        elif depth and (is_users(kind.__module__) or kind in (SimpleNamespace, argparse.Namespace)):
+        if depth and (is_users(kind.__module__) or kind in (SimpleNamespace, argparse.Namespace)):
             yield from (((name, *path), inner) for path, inner in _settings(value, names, depth - 1))
+        if not isinstance(value, _CODE) and not hasattr(type(value), "__get__"):
+            yield (name,), value
 
 
 def _is_plain(value: Any) -> bool:
-    """A copy of any other object could lose its ties, as to a random generator or a network."""
     if type(value) in (list, tuple, set, frozenset, dict):
         return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
     return isinstance(value, _PLAIN)
@@ -128,16 +148,30 @@ def _arrive(packed: bytes) -> Portable:
 
 @functools.lru_cache(1)
 def _unpacked(packed: bytes) -> Portable:
-    _, function, watched, settings = pickle.loads(packed)
-    for (module, *path, name), value in settings.items():
-        owner: Any = importlib.import_module(module)
-        for part in path:
-            owner = getattr(owner, part, None)
-        if owner is not None and (
-            not hasattr(owner, name) or fingerprint(getattr(owner, name)) != fingerprint(value)
-        ):
-            (setattr if isinstance(owner, type) else object.__setattr__)(owner, name, value)
+    _, function, watched, settings = _Unpacker(io.BytesIO(packed)).load()
+    plain = {path: value for path, value in settings.items() if _is_plain(value)}
+    # Other objects may be tied to each other, as an optimiser is to its network, so they change together.
+    tied = {path: value for path, value in settings.items() if path not in plain}
+    for group in [*({path: value} for path, value in plain.items()), tied]:
+        if any(_differs(path, value) for path, value in group.items()):
+            for path, value in group.items():
+                if (owner := _find(path[:-1])) is not None:
+                    (setattr if isinstance(owner, type) else object.__setattr__)(owner, path[-1], value)
     portable = Portable(function)
     if watched:
         portable.watch()
     return portable
+
+
+def _find(path: tuple[str, ...], default: Any = None) -> Any:
+    found: Any = importlib.import_module(path[0])
+    for name in path[1:]:
+        found = getattr(found, name, default)
+    return found
+
+
+def _differs(path: tuple[str, ...], value: Any) -> bool:
+    try:
+        return fingerprint(_find(path, ...)) != fingerprint(value)
+    except InputError:  # it has no fingerprint
+        return True

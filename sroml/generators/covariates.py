@@ -10,8 +10,8 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, listing, warn
-from sroml.core.labels import as_array, check_unique, is_dated, row_name
-from sroml.core.timeline import comparable, following_labels, oldest_first
+from sroml.core.labels import as_array, check_unique, row_name
+from sroml.core.timeline import clock_times, comparable, following_labels, is_dated, oldest_first
 
 MOST_LEVELS = 500
 _NAME = "The covariates"
@@ -30,6 +30,7 @@ class Covariates(Declaration):
     means: dict[Any, np.ndarray]
     scales: dict[Any, np.ndarray]
     weekly: dict[Any, dict[int, Any]]  # for those that the weekday decides, the value on each
+    restless: tuple[Any, ...]  # the categories that seldom keep their level for two rows
 
     @classmethod
     def learn(cls, table: pd.DataFrame, training: pd.DataFrame) -> "Covariates":
@@ -45,7 +46,8 @@ class Covariates(Declaration):
                 raw = column.to_numpy(object)[:, None] == np.array(levels[name], object)
             varies = (raw != raw[0]).any(0)
             means[name], scales[name] = raw.mean(0), varies / np.where(varies, raw.std(0), 1)
-        return cls(tuple(table.columns), levels, spare_levels, means, scales, _by_weekday(training))
+        restless = tuple(name for name in levels if (training[name] == training[name].shift()).mean() < 0.1)
+        return cls(tuple(table.columns), levels, spare_levels, means, scales, _by_weekday(training), restless)
 
     @property
     def width(self) -> int:
@@ -137,20 +139,28 @@ class Covariates(Declaration):
         first, recent = _position_after(index, history[-1]), history[-50:]
         if is_dated(index) and first - _position_after(index, recent[0]) > 1.1 * len(recent):
             # They have dates that the outcomes skip, such as weekends.
-            places = index.get_indexer(following_labels(history[-500:], count))
+            places = index.get_indexer(following_labels(history, count))
             return _some(table.iloc[places[np.logical_and.accumulate(places >= 0)]], history)
         return _some(table.iloc[first : first + count], history)
 
     def rows_ahead(self, covariates: Any, history: pd.Index, count: int) -> pd.DataFrame:
         """`rows_after`. A dated table that ends too soon goes on with its last row and the right weekdays."""
         rows = self.rows_after(covariates, history, count)
-        if len(rows) == count or not (self.weekly and is_dated(rows.index)):
+        if len(rows) == count or self._is_one_row(covariates):
             return rows
-        known = history[-500:].append(comparable(rows.index, history))
-        days = following_labels(known, count - len(rows))
-        more = rows.iloc[[-1] * len(days)].set_axis(days)
-        for name in self.weekly.keys() & set(rows.columns):
-            more[name] = [self.weekly[name].get(day, rows[name].iloc[-1]) for day in days.day_of_week]
+        past, given = clock_times(history[-5000:]), clock_times(rows.index)
+        weekly = {} if past is None or given is None else self.weekly
+        if held := [name for name in self.restless if name not in weekly]:
+            warn(
+                f"{_NAME} {listing(held)} change from row to row, but end before the horizon does, "
+                "so their last values are held. Give more rows or, for a weekday, index both tables by date."
+            )
+        if past is None or given is None or not weekly:
+            return rows
+        days = following_labels(past.append(given), count - len(rows)).day_of_week
+        more = rows.iloc[[-1] * len(days)].copy()
+        for name in weekly.keys() & set(rows.columns):
+            more[name] = [weekly[name].get(day, rows[name].iloc[-1]) for day in days]
         return pd.concat([rows, more])
 
     def _is_one_row(self, covariates: Any) -> bool:
@@ -194,11 +204,17 @@ class Covariates(Declaration):
 
 
 def _by_weekday(training: pd.DataFrame) -> dict[Any, dict[int, Any]]:
-    if not is_dated(training.index) or len(training) < 21:
+    """The usual value on each weekday, for the covariates that have it on all but a few holidays."""
+    dates, weekly = clock_times(training.index), {}
+    if dates is None or len(training) < 21:
         return {}
-    days = training.groupby(training.index.day_of_week)
-    follows = (days.nunique() == 1).all() & (training.nunique() > 1)
-    return days.first().loc[:, follows].to_dict()
+    for name, column in training.items():
+        if column.nunique() <= 20:
+            usual = {day: rows.mode().tolist()[0] for day, rows in column.groupby(dates.day_of_week)}
+            kept = column.to_numpy(object) == np.array([usual[day] for day in dates.day_of_week], object)
+            if len(set(usual.values())) > 1 and kept.mean() >= 0.93:
+                weekly[name] = usual
+    return weekly
 
 
 def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.DataFrame:

@@ -150,7 +150,7 @@ class FittedModel(GenerativeModel):
         if covariates is None:
             return model, Prepared(inputs, inputs)
         check_positional(covariates, outcomes)
-        rows = rows_at(covariates, table.index)
+        rows = rows_at(covariates, table.index).set_axis(table.index)
         encoding = Covariates.learn(as_covariates(covariates), rows)
         slopes, spread_slopes, targets = regress(encoding.features(rows), encoding.sources, inputs)
         model = model._learned(0, {"slopes": slopes, "spread_slopes": spread_slopes}, {})

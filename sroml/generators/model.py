@@ -18,12 +18,11 @@ from sroml.core.labels import (
     as_history,
     as_table,
     check_unique,
-    is_dated,
     look_like_returns,
 )
 from sroml.core.latent import check_size, latent_draws
 from sroml.core.progress import progress_bar
-from sroml.core.timeline import following_labels, oldest_first
+from sroml.core.timeline import following_labels, is_dated, oldest_first
 from sroml.decisions.outcomes import Latent, Outcomes
 from sroml.generators.modules import ModuleRunner
 

@@ -8,8 +8,8 @@ import torch
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError
-from sroml.core.labels import is_dated
 from sroml.core.seeds import numpy_stream
+from sroml.core.timeline import is_dated
 from sroml.generators.scores import energy_scores
 
 _MOST_ROWS = {True: 1_000, False: 250}  # if held out, and if not: every fit pays for the latter

@@ -280,7 +280,7 @@ def _apply_in_parallel(function: Any, states: Any, batched: bool, n_jobs: int) -
 
     shares = np.array_split(np.arange(len(states)), min(effective_n_jobs(n_jobs), len(states)))
     rows = states.iloc if isinstance(states, pd.DataFrame) else states
-    portable = Portable(function, most_bytes=1e6)  # it is sent with every batch
+    portable = Portable(function)
     parts = parallel(n_jobs)(delayed(_apply)(portable, rows[share], batched) for share in shares)
     if isinstance(parts[0], pd.DataFrame):
         return pd.concat(parts)

@@ -140,6 +140,8 @@ def backtest(
     portfolio = problem.is_portfolio(table.columns, table.to_numpy())
     if walk["costs"] is None:
         walk["costs"] = problem.loss.paid_rates(table.columns) if portfolio else 0
+    if isinstance(walk["covariates"], pd.DataFrame | pd.Series):
+        walk["covariates"] = _with_categories(pd.DataFrame(walk["covariates"]))
     horizon = settings.horizon if own_horizon else None
     rule = ProblemRule(problem, problem, settings, horizon, window, seasoning, portfolio, walk["progress"])
     result = rule.backtest(table, **walk)
@@ -149,17 +151,30 @@ def backtest(
     )
 
 
+def _with_categories(covariates: pd.DataFrame) -> pd.DataFrame:
+    """A level that first shows after a refit is then known to exist, and has the average effect."""
+    text = [name for name, column in covariates.items() if pd.api.types.infer_dtype(column) == "string"]
+    return covariates.astype(dict.fromkeys(text, "category"))
+
+
+def _rows_repeated(training: np.ndarray, scored: np.ndarray) -> int:
+    """How many of the first rows scored are a stretch of the training data."""
+    for start in np.flatnonzero((training == scored[0]).all(1)).tolist():
+        length = min(len(training) - start, len(scored))
+        enough = length >= min(3, len(scored))  # one row can repeat by chance
+        if enough and np.array_equal(training[start : start + length], scored[:length]):
+            return length
+    return 0
+
+
 def _warn_of_training_rows(training: pd.DataFrame, scored: pd.DataFrame) -> None:
     dates, trained = clock_times(scored.index), clock_times(training.index)
     if dates is not None and trained is not None:
-        seen = dates <= trained[-1]
+        seen = int((dates <= trained[-1]).sum())
     else:
-        known = set(map(bytes, np.ascontiguousarray(training.to_numpy())))
-        seen = np.array([bytes(row) in known for row in np.ascontiguousarray(scored.to_numpy())])
-        seen = np.logical_and.accumulate(seen) & seen[:3].all()  # one row can repeat by chance
-    if seen.any():
+        seen = _rows_repeated(training.to_numpy(), scored.to_numpy())
+    if seen:
         warn(
-            f"The backtest scores {seen.sum()} rows from the generator's training data or before it, "
-            "so it flatters "
-            f"the generator. Start after {row_name(training.index[-1])}, or pass refit=."
+            f"The backtest scores {seen} rows from the generator's training data or before it, so it "
+            f"flatters the generator. Start after {row_name(training.index[-1])}, or pass refit=."
         )

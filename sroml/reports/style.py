@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import check_choice
-from sroml.core.labels import is_dated, row_name
+from sroml.core.labels import row_name
+from sroml.core.timeline import is_dated
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -88,3 +88,12 @@ def test_a_portfolio_can_be_scored_by_ones_own_loss(returns):
 def test_bad_declarations(declare):
     with pytest.raises(sr.InputError):
         declare()
+
+
+def test_a_strategy_keeps_its_own_horizon_and_its_covariates_as_given(returns):
+    def rule(history, covariates, horizon=60):
+        return {"A": horizon / 100 / pd.get_dummies(covariates).shape[1]}
+
+    regimes = pd.DataFrame({"regime": ["calm"] * (len(returns) - 1) + ["crisis"]}, returns.index)
+    result = sr.Strategy(rule).backtest(returns, start=returns.index[-2], covariates=regimes)
+    assert result.decisions.A.tolist() == [0.6, 0.3]

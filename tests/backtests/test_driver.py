@@ -110,7 +110,7 @@ def test_a_rule_sees_the_past_and_the_covariates_of_its_own_row(returns):
     spy.backtest(returns, start=returns.index[70], rebalance=4, covariates=covariates.iloc[::-1])
     for now, row in zip(spy.batches[0], (70, 74, 78), strict=True):
         assert_frame_equal(now.history, returns.iloc[:row])
-        assert_frame_equal(now.covariates, covariates.astype({"day": "category"}).iloc[: row + 1])
+        assert_frame_equal(now.covariates, covariates.iloc[: row + 1])
         assert (now.date, now.horizon, now.holdings) == (returns.index[row], 4, None)
 
 

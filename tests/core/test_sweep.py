@@ -334,3 +334,30 @@ def test_changed_data_is_noticed_however_it_is_read(tmp_path, write, read):
         read(path)
         table = sr.sweep(lambda x, path=path: x * read(path).v[0], {"x": [1, 2]}, cache=tmp_path / "cache")
         assert table.result.tolist() == [value, 2 * value]
+
+
+LAB = """
+import collections, scipy.stats, numpy as np, torch, sroml as sr
+FIRST = SECOND = 1
+MIXED, COUNTS = {"size": 1, "limits": sr.Simplex()}, collections.Counter(size=1)
+NETWORK, LAW = torch.nn.Linear(1, 1), scipy.stats.norm()
+OPTIMISER = torch.optim.SGD(NETWORK.parameters(), 0.1)
+def first(): return FIRST
+def second(): return SECOND
+def mixed(): return MIXED["size"] * COUNTS["size"]
+def trained(): return NETWORK.bias.item() * (OPTIMISER.param_groups[0]["params"][1] is NETWORK.bias)
+def seeded():
+    np.random.seed(0)
+    return LAW.rvs()
+"""
+
+
+def test_workers_get_the_present_state_of_all_that_any_job_names(tmp_path, monkeypatch):
+    (tmp_path / "laboratory.py").write_text(LAB)
+    monkeypatch.syspath_prepend(tmp_path)
+    lab = importlib.import_module("laboratory")
+    lab.FIRST, lab.SECOND, lab.MIXED["size"], lab.COUNTS["size"] = 2, 3, 4, 5
+    torch.nn.init.constant_(lab.NETWORK.bias, 6)
+    rules = [lab.first, lab.second, lab.mixed, lab.trained, lab.seeded]
+    table = sr.sweep(lambda rule: rule(), {"rule": rules}, n_jobs=2)
+    assert table.result.tolist() == [2, 3, 20, 6, np.random.RandomState(0).normal()]

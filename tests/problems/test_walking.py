@@ -189,3 +189,35 @@ def test_small_counts_add_up_over_a_horizon():
     counts.iloc[0, 0] = -1
     drawn = sr.FilteredBootstrap().fit(counts).sample(horizon=30)
     np.testing.assert_allclose(drawn.mean(), 30 * counts.mean(), rtol=0.05)
+
+
+def weekly_orders(demand, known, **options):
+    problem = sr.DecisionProblem(sr.Newsvendor(1, 1), sr.Box(0, None)).under(
+        sr.Gaussian().fit(demand[:350], known)
+    )
+    return problem.backtest(
+        demand, start=demand.index[350], covariates=known, rebalance=7, draws=200, **options
+    )
+
+
+def test_a_weekly_order_covers_every_weekday_however_the_dates_are_written(shop):
+    demand, known = shop
+    known.iloc[100] = "Holiday"
+    for index in (demand.index.astype(str), demand.index.strftime("%Y%m%d").astype(int)):
+        result = weekly_orders(demand.set_axis(index), known.set_axis(index))
+        np.testing.assert_allclose(result.decisions, 4 * 20 + 3 * 60, rtol=0.03)
+    with pytest.warns(sr.SromlWarning, match="'day' change from row to row"):
+        weekly_orders(demand.reset_index(drop=True), known.reset_index(drop=True))
+
+
+def test_an_order_with_a_short_horizon_is_repeated(shop):
+    result = weekly_orders(*shop, horizon=1)
+    np.testing.assert_allclose(result.losses, (result.decisions - shop[0][350:]).soup.abs())
+
+
+def test_counts_that_recur_by_chance_are_not_taken_for_training_rows(shop):
+    counts = shop[0].reset_index(drop=True)
+    problem = sr.DecisionProblem(sr.Newsvendor(1, 1), sr.Box(0, None)).under(sr.Gaussian().fit(counts[:450]))
+    assert len(problem.backtest(counts, start=450, draws=50).losses) == 10
+    with pytest.warns(sr.SromlWarning, match="scores 5 rows"):
+        problem.backtest(counts, start=445, draws=50)
