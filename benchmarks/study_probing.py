@@ -15,6 +15,7 @@ import pandas as pd
 import sroml as sr
 from benchmarks.firm_data import OUTPUT, allocation, goyal_welch, real_panel
 from benchmarks.harness import data_file, show
+from sroml.core.threads import one_thread
 from sroml.pipelines.training import OBJECTIVES
 
 SETTINGS = ["risk_aversion", "kappa", "omega"]
@@ -209,10 +210,11 @@ if __name__ == "__main__":
         "network": sr.Pipeline(sr.MLP(), allocation()),
         "tree": sr.Pipeline(sr.BoostedTrees(), allocation(kappa=0.1)),
     }
-    two_step = {name: pipeline.fit(*split(real)[:2]) for name, pipeline in declared.items()}
 
     def cached_sweep(function, jobs):
         return sr.sweep(function, jobs, n_jobs=arguments.jobs, cache=OUTPUT / "study_probing")
 
-    for part in arguments.parts or parts:
-        parts[part](real, two_step, cached_sweep, arguments.quick)
+    with one_thread():  # rounding differs with the threads, and steers a network's training as a seed does
+        two_step = {name: pipeline.fit(*split(real)[:2]) for name, pipeline in declared.items()}
+        for part in arguments.parts or parts:
+            parts[part](real, two_step, cached_sweep, arguments.quick)

@@ -56,7 +56,8 @@ class Panel(Declaration):
         risk_free: Monthly rates, indexed by the month earned, to subtract from the targets.
 
     `panel["2006":"2015"]` selects decision months, both ends included. Earlier months stay available to
-    the risk model. A slice's `characteristics` leave out those over 70% missing in its own months.
+    the risk model. A slice's `macro` ends with it, and its `characteristics` leave out those over 70% missing
+    in its own months.
     """
 
     firms: pd.DataFrame
@@ -109,6 +110,11 @@ class Panel(Declaration):
     def states(self) -> pd.DataFrame:
         """The macro state of each decision month."""
         return self.macro.loc[self.months]
+
+    @property
+    def covariates(self) -> pd.DataFrame:
+        """The macro state known before each month, to fit a generator of `returns` with."""
+        return self.macro.set_axis(self.macro.index + 1)
 
     @property
     def returns(self) -> pd.DataFrame:
@@ -195,6 +201,10 @@ class Panel(Declaration):
         returns = np.full((len(months), len(assets)), np.nan)
         returns[month, asset] = target
         check_returns(pd.DataFrame(returns, months, assets, copy=False), f"The target {self.target!r}")
+        # A row with nothing but a target would tell that the firm lasts another month.
+        described = ~np.isnan(values[:, :-1]).all(1)[order]
+        kept = described | (np.bincount(month, described) == 0)[month]
+        order, month, asset = order[kept], month[kept], asset[kept]
         ranks, missing = _rank_by_month(values[:, :-1], order, month)
         returns = self._less_risk_free(returns, months + 1)
         return Rows(months, assets.rename(self.asset), month, asset, ranks, missing, returns)
@@ -206,6 +216,9 @@ class Panel(Declaration):
         keys = [self.date, self.asset, self.target]
         numeric = [name for name, column in self.firms.items() if _holds_numbers(column)]
         given = [self.characteristics] if isinstance(self.characteristics, str) else self.characteristics
+        if given is None:
+            for name in self.firms.columns.difference([*keys, *numeric], sort=False):
+                _check_is_text(self.firms[name])
         chosen = [name for name in numeric if name not in keys] if given is None else list(given)
         if unknown := [name for name in [*keys, *chosen] if name not in self.firms.columns]:
             raise InputError(f"firms lacks {listing(unknown)}. It has {listing(self.firms.columns, 20)}.")
@@ -226,7 +239,7 @@ class Panel(Declaration):
 
     def _part(self, start: int, stop: int) -> Self:
         part = self._with()
-        part._set(rows=self.rows)
+        part._set(rows=self.rows, macro=self.macro.loc[: self.rows.months[stop - 1]])
         part._select(start, stop)
         return part
 
@@ -244,6 +257,22 @@ def _holds_numbers(column: pd.Series) -> bool:
     """Databases give numbers as objects. Whole ones held that way are more likely codes, as of a sector."""
     numbers = ("floating", "mixed-integer-float", "decimal")
     return pd.api.types.is_numeric_dtype(column) or pd.api.types.infer_dtype(column) in numbers
+
+
+def _check_is_text(column: pd.Series) -> None:
+    """One stray cell makes text of a whole column, which would then be left out in silence."""
+
+    def numbers(cells: pd.Series) -> pd.Series:
+        return pd.to_numeric(cells.astype(str), errors="coerce")
+
+    cells = column.dropna()
+    if (numbers(cells.iloc[:: len(cells) // 1000 + 1]) % 1 > 0).mean() > 0.2:
+        stray = cells[numbers(cells).isna().to_numpy()].unique()
+        beside = f", beside {listing(stray)}" if len(stray) else ""
+        raise InputError(
+            f"The column {column.name!r} holds numbers as text{beside}. "
+            "Convert it with pandas.to_numeric, or leave it out of characteristics=."
+        )
 
 
 def _rank_by_month(values: np.ndarray, order: np.ndarray, month: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -94,8 +94,8 @@ class Inputs(Declaration):
         return torch.from_numpy(panel.rows.ranks[rows].take(columns, axis=1))
 
     def states(self, panel: Panel) -> Tensor:
-        """The standardised state of each of `panel.rows.months`."""
-        macro = panel.macro.loc[panel.rows.months, self.variables]
+        """The standardised state of each of `panel.rows.months`, up to the panel's last."""
+        macro = panel.macro.loc[panel.rows.months[: panel.window[1]], self.variables]
         return torch.tensor(((macro - self.centre) / self.spread).to_numpy())
 
     def examples(self, panel: Panel, months: np.ndarray) -> Examples:

@@ -1,5 +1,7 @@
 """What a firm might look like, judged by the firms beside it."""
 
+from statistics import NormalDist
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,7 @@ from sroml.probing.links import Links
 from sroml.probing.priors import Outline, Prior
 
 _SHRINKAGE = 0.05  # keeps the law from lying flat when characteristics outnumber firms
+_STEEP = 10  # a score this wide seldom lands between the two ranks of a yes-or-no characteristic
 
 
 class FirmPrior(Prior):
@@ -26,7 +29,13 @@ class FirmPrior(Prior):
         least, most = self.ranks.min(), self.ranks.max()
         margin = (most - least) / (2 * count)
         table = pd.DataFrame({"logged": False, "first": least - margin, "last": most + margin})
-        scores, own = (Links.of(table).normal(x.to_numpy()) for x in (self.ranks, self.firm))
+        both = Links.of(table).normal(np.vstack([self.ranks, self.firm]))
+        for column in both.T:
+            if len(np.unique(column)) == 2:
+                yes = column == column.max()
+                share = yes[:-1].mean()
+                column[:] = _STEEP * (NormalDist().inv_cdf(share) + (yes - share) / yes[:-1].std())
+        scores, own = both[:-1], both[-1]
         mean, covariance = scores.mean(0), np.atleast_2d(np.cov(scores.T, ddof=0))
         covariance = (1 - _SHRINKAGE) * covariance + _SHRINKAGE * np.diag(np.diag(covariance))
         slopes = covariance[moves][:, ~moves] @ np.linalg.pinv(covariance[~moves][:, ~moves], hermitian=True)

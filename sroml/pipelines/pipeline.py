@@ -140,6 +140,7 @@ class Pipeline(Declaration):
             layer=layer,
             ranks=pd.DataFrame(ranks, assets, list(self.inputs.characteristics)),
             state=panel.macro.loc[month, self.inputs.variables],
+            absent=panel.rows.assets.difference(assets),
         )
 
     def forecast(self, panel: Panel) -> pd.DataFrame:

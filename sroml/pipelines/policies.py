@@ -1,6 +1,6 @@
 """A fitted pipeline frozen at one month: a policy of the macro state, or of one firm's characteristics."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, listing
-from sroml.core.labels import check_labels, check_unique
+from sroml.core.labels import as_vector, check_labels, check_unique
 from sroml.decisions.allocation import AllocationLayer
 from sroml.pipelines.examples import Inputs, interact
 from sroml.pipelines.firm_prior import FirmPrior
@@ -19,6 +19,7 @@ from sroml.pipelines.predictors import Forecaster, Predictor
 from sroml.probing.batch import Batch, on_states
 from sroml.probing.policy import Policy
 from sroml.probing.priors import Prior
+from sroml.probing.quantities import Quantity
 
 
 class PipelinePolicy(Policy):
@@ -37,6 +38,7 @@ class PipelinePolicy(Policy):
     layer: AllocationLayer
     ranks: pd.DataFrame
     state: pd.Series
+    absent: pd.Index  # the panel's other firms
 
     has_forecasts: ClassVar[bool] = True
 
@@ -52,6 +54,20 @@ class PipelinePolicy(Policy):
             return self._forecasts(batch.columns(self.variables, "The policy")), self.labels
 
         return on_states(states, work)
+
+    def weight(self, labels: Any) -> Quantity:
+        if pd.api.types.is_list_like(labels):
+            labels = list(labels)
+            labels = [label for label in labels if label not in self.absent] or labels
+        return super().weight(labels)
+
+    def distance(self, other: Any) -> Quantity:
+        if not isinstance(other, pd.Series | Mapping):
+            return super().distance(other)
+        fixed = pd.Series(other)
+        gone = fixed.index.isin(self.absent)
+        sold = np.abs(as_vector(fixed[gone], "The fixed decision", fixed.index[gone])).sum()
+        return (super().distance(fixed[~gone]) + sold).named("distance")
 
     def of_firm(
         self, firm: Hashable, characteristics: Sequence[Hashable] | None = None, *, macro: bool = False

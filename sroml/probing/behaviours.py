@@ -4,6 +4,7 @@ import math
 import numbers
 from typing import TYPE_CHECKING, Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,11 @@ from sroml.probing.batch import on_states
 
 if TYPE_CHECKING:
     from sroml.probing.quantities import Quantity
+
+NEAR_TOLERANCE = 0.1
+"""The default tolerance of `near`, in standard deviations of its quantity under the prior."""
+ROUNDING = 1e-11
+"""A limit that binds is met only to rounding, so an event takes in this share of its bound beyond it."""
 
 
 class Behaviour(Declaration):
@@ -59,10 +65,15 @@ class Term(Behaviour):
     def _penalty(self, values: Any) -> Any:
         raise NotImplementedError
 
+    def _calibrated(self, values: np.ndarray) -> "Term":
+        """With whatever it leaves open set from its values under the prior."""
+        return self
+
 
 class Between(Term):
     lower: float
     upper: float
+    usual_size: float = 0.0  # of the quantity, which tells the rounding at a bound of zero
 
     def _check(self) -> None:
         for side, open_end in (("lower", -math.inf), ("upper", math.inf)):
@@ -77,10 +88,14 @@ class Between(Term):
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.lower, self.upper
+        below, above = (ROUNDING * (abs(bound) or self.usual_size) for bound in (self.lower, self.upper))
+        return self.lower - below, self.upper + above
+
+    def _calibrated(self, values: np.ndarray) -> Term:
+        return self._with(usual_size=float(np.quantile(np.abs(values), 0.9)))
 
     def _penalty(self, values: Any) -> Any:
-        return (values - values.clip(self.lower, self.upper)) ** 2
+        return (values - values.clip(*self.interval)) ** 2
 
     def __repr__(self) -> str:
         if self.lower == -math.inf:
@@ -106,6 +121,14 @@ class Near(Term):
 
     def _penalty(self, values: Any) -> Any:
         return (values - self.target) ** 2
+
+    def _calibrated(self, values: np.ndarray) -> Term:
+        if self.tolerance is not None:
+            return self
+        spread, size = values.std(), np.abs(values).max()
+        if spread <= ROUNDING * size:  # it never moved, so the way to the target is the only scale
+            spread = max(abs(self.target - values[0]), 1e3 * ROUNDING * size) or ROUNDING
+        return self._with(tolerance=NEAR_TOLERANCE * float(spread))
 
     def __repr__(self) -> str:
         within = "near" if self.tolerance is None else f"within {self.tolerance:.3g} of"

@@ -175,7 +175,8 @@ class Policy(Declaration):
     def return_under(self, scenario: Any) -> Quantity:
         """The return if the assets earned `scenario`: one return for each, matched by name."""
         scenario = pd.Series(scenario) if isinstance(scenario, dict) else scenario
-        as_table(np.atleast_1d(as_array(scenario, "The scenario")), "The scenario")
+        if not isinstance(scenario, pd.Series):  # a Series may have gaps for assets that the policy lacks
+            as_table(np.atleast_1d(as_array(scenario, "The scenario")), "The scenario")
         return measures.Linear(self, "return_under", scenario)
 
     def shortfall_probability(

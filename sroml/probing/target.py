@@ -10,11 +10,9 @@ import torch
 
 from sroml.core.declaration import Declaration
 from sroml.probing.batch import Batch
-from sroml.probing.behaviours import Extreme, Near, Term
+from sroml.probing.behaviours import Extreme, Term
 from sroml.probing.law import Law
 
-NEAR_TOLERANCE = 0.1
-"""The default tolerance of `near`, in standard deviations of its quantity under the prior."""
 _RECENT = 4000  # global proposals that are kept to fit a sieve to
 
 
@@ -102,12 +100,7 @@ class Target:
         """Take each quantity's spread from prior draws, and with it the tolerances left open."""
         spreads, sizes = values.std(0), np.abs(values).max(0)
         self.spreads = np.where(spreads > 1e-12 * sizes, spreads, np.where(sizes > 0, sizes, 1))
-        self.terms = tuple(
-            term._with(tolerance=NEAR_TOLERANCE * float(spread))
-            if isinstance(term, Near) and term.tolerance is None
-            else term
-            for term, spread in zip(self.terms, self.spreads, strict=True)
-        )
+        self.terms = tuple(term._calibrated(x) for term, x in zip(self.terms, values.T, strict=True))
         self.keep_best(positions, values)
 
     def level_off(self, least: np.ndarray) -> None:

@@ -138,3 +138,26 @@ def test_padding_and_numbers_held_as_objects_change_nothing(tables):
     plain, padded = (Panel(table, macro, **KEYS) for table in (firms, odd))
     pd.testing.assert_frame_equal(padded.cross_section("2001-01"), plain.cross_section("2001-01"))
     pd.testing.assert_frame_equal(padded.returns, plain.returns)
+
+
+def test_a_slice_knows_no_later_macro_state_and_covariates_precede_their_returns(tables):
+    firms, macro = tables
+    part = Panel(firms, macro, **KEYS)[:"2001-06"]
+    assert part.macro.equals(macro.loc[:"2001-06"])
+    np.testing.assert_array_equal(part.covariates.loc[part.returns.index], part.states)
+
+
+def test_a_target_alone_does_not_put_a_firm_in_the_cross_section(tables):
+    firms, macro = tables
+    unknown = firms[["date"]].drop_duplicates().assign(name="Z", ret=0.01)
+    plain, wider = (Panel(table, macro, **KEYS) for table in (firms, pd.concat([firms, unknown])))
+    pd.testing.assert_frame_equal(wider.cross_section("2001-01"), plain.cross_section("2001-01"))
+
+
+def test_a_stray_cell_does_not_drop_a_characteristic(tables):
+    firms, macro = tables
+    text = firms.astype({"size": str}).assign(code="10")
+    text.loc[text.index[3], "size"] = "."
+    with pytest.raises(InputError, match=r"'size' holds numbers as text, beside '\.'"):
+        Panel(text, macro, **KEYS)
+    assert Panel(text.drop(columns="size"), macro, **KEYS).characteristics == ("value",)

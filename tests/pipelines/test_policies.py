@@ -127,3 +127,26 @@ def test_pipelines_on_the_real_panel_are_explained_with_the_gates_passed(
     explanation = sr.Probe(policy.entropy.high(), prior).explain()
     assert explanation.diagnostics.passed and explanation.sampler == sampler
     assert explanation.values.median().item() > policy.entropy(states).quantile(0.75)
+
+
+def test_a_firms_prior_keeps_the_share_of_a_rare_flag(market, problem, panel_of):
+    panel = panel_of(market.firms.assign(flag=market.firms.asset.isin(["F01", "F02", "F03"])))
+    policy = sr.Pipeline(sr.MLP(epochs=1), problem).fit(panel[:"1990"]).at(panel, MONTH)
+    flags, (no, yes) = policy.of_firm("F00").prior.sample(4000).flag, np.unique(policy.ranks.flag)
+    assert (flags > (no + yes) / 2).mean() == pytest.approx(0.1, abs=0.02)
+    assert flags.between(no + 0.1, yes - 0.1).mean() < 0.06
+
+
+def test_firms_that_cannot_be_held_count_as_zero(fitted, market, panel_of):
+    firms = market.firms
+    panel = panel_of(firms[(firms.asset != "F00") | (firms.index < len(firms) // 4)])
+    policy = fitted("ridge").at(panel, MONTH)
+    weights, held, returns = policy(policy.state), {"F00": 0.4, "F01": 0.6}, panel.returns.loc[MONTH]
+    assert "F00" not in weights
+    assert policy.weight(held)(policy.state) == pytest.approx(weights["F01"])
+    assert policy.distance(held)(policy.state) == pytest.approx(
+        weights.sub(pd.Series(held), fill_value=0).abs().sum()
+    )
+    assert policy.return_under(returns)(policy.state) == pytest.approx((weights * returns).sum())
+    with pytest.raises(sr.InputError, match="F00"):
+        policy.weight("F00")

@@ -162,3 +162,18 @@ def test_a_scikit_learn_model_with_a_cvxpy_program_is_explained_within_a_budget(
 def test_bad_input_is_named(mistake, message):
     with pytest.raises(sr.InputError, match=message):
         mistake()
+
+
+def test_a_limit_that_binds_counts_as_met():
+    capped = sr.Policy(lambda x: x.softmax(1) * (0.15 + 0.1 * x[:, :1].clamp(-1, 0)), labels=NAMES)
+    total = capped.weight(NAMES)
+    for event, truth in [(total >= 0.15, 0.5), (total <= 0.15, 1), (total - 0.15 >= 0, 0.5)]:
+        assert sr.Probe(event, PRIOR).explain(ess=100).probability == pytest.approx(truth, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("level", "verdict"), [(0, "unreachable"), (0.055, "unreachable"), (0.05, "reached")]
+)
+def test_a_quantity_that_never_moves_is_near_only_its_own_value(level, verdict):
+    still = sr.Policy(lambda x: 0 * x + level, labels=NAMES).weight("x")
+    assert sr.Probe(still.near(0.05), PRIOR).explain(ess=100).verdict == verdict
