@@ -125,9 +125,9 @@ class Near(Term):
     def _calibrated(self, values: np.ndarray) -> Term:
         if self.tolerance is not None:
             return self
-        spread, size = values.std(), np.abs(values).max()
-        if spread <= ROUNDING * size:  # it never moved, so the way to the target is the only scale
-            spread = max(abs(self.target - values[0]), 1e3 * ROUNDING * size) or ROUNDING
+        # The spread of a quantity that seldom moves, such as the weight of a shunned firm, is mostly chance.
+        way = abs(self.target - np.median(values))
+        spread = max(values.std(), way / 10, 1e3 * ROUNDING * abs(self.target)) or ROUNDING
         return self._with(tolerance=NEAR_TOLERANCE * float(spread))
 
     def __repr__(self) -> str:

@@ -62,7 +62,10 @@ class Quantity(Declaration):
         return self._with(name=str(name))
 
     def near(self, target: float, tolerance: float | None = None) -> Behaviour:
-        """(q − target)². Its event is |q − target| ≤ tolerance: by default a tenth of q's prior spread."""
+        """(q − target)². Its event is |q − target| ≤ tolerance.
+
+        By default that is a tenth of q's prior spread, and at least a hundredth of the way to the target.
+        """
         return Near(self, target, tolerance)
 
     def between(self, lower: float, upper: float) -> Behaviour:
