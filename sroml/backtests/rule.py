@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from sroml.core.declaration import Declaration
@@ -67,6 +68,10 @@ class Rule(Declaration):
     def horizon(self) -> int | None:
         """The rows that each decision is for, if those are not the rows until the next one."""
         return None
+
+    def total(self, outcomes: np.ndarray, rows: int) -> np.ndarray:
+        """For a rule that is no portfolio: the outcome of this many rows, at the pace of those given."""
+        return outcomes.mean(0) * rows
 
     def labels(self, columns: pd.Index) -> pd.Index:
         """The labels of a decision. Only a rule that is no portfolio may differ from the outcomes."""

@@ -29,7 +29,7 @@ def realised_losses(
         for start in range(first, end, length)
     }
     starts, values = list(horizons), outcomes.to_numpy()
-    totals = [values[start : start + length].mean(0) * length for start, length in horizons.items()]
+    totals = [rule.total(values[start : start + length], length) for start, length in horizons.items()]
     periods = pd.DataFrame(totals, outcomes.index[starts], outcomes.columns)
     losses = _checked(rule.score(decisions.iloc[starts], periods, holdings.iloc[starts]), periods.index)
     shares = losses / list(horizons.values())

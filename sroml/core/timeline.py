@@ -88,14 +88,17 @@ def following_labels(index: pd.Index, count: int) -> pd.Index:
 def _on_timetable(dates: pd.DatetimeIndex, count: int) -> pd.DatetimeIndex | None:
     """The next times, if the rows keep to the same times in each week, as opening hours do."""
     recent = dates[dates > dates[-1] - 26 * _WEEK]
+    if recent.normalize().is_unique:  # a daily row's hour may move with another zone's clocks
+        recent = recent.normalize() + (dates[-1] - dates[-1].normalize())
     weeks, monday = (recent[-1] - recent[0]) / _WEEK, dates[-1].to_period("W").start_time
     counts = ((recent - monday) % _WEEK).value_counts().sort_index()
     usual = counts[counts > counts.max() / 4]
     if weeks < 2 or usual.median() < 0.75 * weeks:
         return None
-    starts = pd.date_range(monday, periods=count // len(usual) + 2, freq=_WEEK, unit=dates.unit)
+    starts = pd.date_range(monday, periods=count // len(usual) + 3, freq=_WEEK, unit=dates.unit)
     times = pd.DatetimeIndex(np.add.outer(starts.to_numpy(), usual.index.to_numpy()).ravel())
-    return times[times > dates[-1]]
+    # The last row may stand in for a nearby time, as Thursday does before a Friday holiday.
+    return times[times > dates[-1] + times.diff().min() / 2]
 
 
 def _usual_step(dates: pd.DatetimeIndex) -> Any:
@@ -146,7 +149,8 @@ def comparable(index: pd.Index, outcomes: pd.Index) -> pd.Index:
         if (late := days > index.to_timestamp()).any():
             raise InputError(
                 f"The covariates have a row dated {days[late][0]:%Y-%m-%d}, after the start of "
-                f"{index[late][0]}, so it may come too late. Index each row by the period that can use it."
+                f"{index[late][0]}, so it may come too late. Index each row by the period that can use it, "
+                "as with to_period()."
             )
         if not index.is_unique:
             raise InputError(f"The covariates have duplicates for {index[index.duplicated()][0]}.")

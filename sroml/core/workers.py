@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import functools
 import importlib
+import inspect
 import io
 import os
 import pickle
@@ -97,12 +98,16 @@ class Portable:
         }
         modules = {part.__name__ for part in parts if isinstance(part, ModuleType)}
         modules |= {part.__module__ for part in parts if isinstance(part, FunctionType)}
+        candidates = {
+            (module, *path): value
+            for module in filter(is_users, modules)
+            for path, value in _settings(sys.modules[module], names, depth=2)
+        }
         settings = {}
-        for module in filter(is_users, modules):
-            for path, value in _settings(sys.modules[module], names, depth=2):
-                with contextlib.suppress(Exception):  # a connection cannot travel, and the worker has its own
-                    _pickled(value)
-                    settings[module, *path] = value
+        for path, value in [*candidates.items(), *_defaults(parts)]:
+            with contextlib.suppress(Exception):  # a connection cannot travel, and the worker has its own
+                _pickled(value)
+                settings[path] = value
         return _pickled((uuid.uuid4(), self.function, self.watched, settings))
 
 
@@ -135,6 +140,16 @@ def _settings(owner: Any, names: set[Any], depth: int) -> Iterator[tuple[tuple[s
             yield (name,), value
 
 
+def _defaults(parts: list[Any]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The default arguments of users' functions, which may be the very objects that their modules name."""
+    for part in parts:
+        if isinstance(part, FunctionType) and is_users(part.__module__):
+            path = (part.__module__, *part.__qualname__.split("."))
+            for name in ("__defaults__", "__kwdefaults__"):
+                if getattr(part, name) and _find(path) is part:
+                    yield (*path, name), getattr(part, name)
+
+
 def _is_plain(value: Any) -> bool:
     if type(value) in (list, tuple, set, frozenset, dict):
         return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
@@ -149,14 +164,11 @@ def _arrive(packed: bytes) -> Portable:
 @functools.lru_cache(1)
 def _unpacked(packed: bytes) -> Portable:
     _, function, watched, settings = _Unpacker(io.BytesIO(packed)).load()
-    plain = {path: value for path, value in settings.items() if _is_plain(value)}
-    # Other objects may be tied to each other, as an optimiser is to its network, so they change together.
-    tied = {path: value for path, value in settings.items() if path not in plain}
-    for group in [*({path: value} for path, value in plain.items()), tied]:
-        if any(_differs(path, value) for path, value in group.items()):
-            for path, value in group.items():
-                if (owner := _find(path[:-1])) is not None:
-                    (setattr if isinstance(owner, type) else object.__setattr__)(owner, path[-1], value)
+    changed = {path: value for path, value in settings.items() if _differs(path, value)}
+    # Objects may be tied to each other, as an optimiser is to its network, so they change together.
+    for path, value in (changed if all(map(_is_plain, changed.values())) else settings).items():
+        if (owner := _find(path[:-1])) is not None and getattr(owner, path[-1], ...) is not value:
+            (setattr if isinstance(owner, type) else object.__setattr__)(owner, path[-1], value)
     portable = Portable(function)
     if watched:
         portable.watch()
@@ -167,6 +179,7 @@ def _find(path: tuple[str, ...], default: Any = None) -> Any:
     found: Any = importlib.import_module(path[0])
     for name in path[1:]:
         found = getattr(found, name, default)
+        found = inspect.unwrap(found) if isinstance(found, FunctionType | _MEMOISED) else found
     return found
 
 

@@ -56,10 +56,11 @@ class PipelinePolicy(Policy):
         return on_states(states, work)
 
     def weight(self, labels: Any) -> Quantity:
-        if pd.api.types.is_list_like(labels):
-            labels = list(labels)
-            labels = [label for label in labels if label not in self.absent] or labels
-        return super().weight(labels)
+        labels = list(labels) if pd.api.types.is_list_like(labels) else [labels]
+        present = [label for label in labels if label not in self.absent]
+        if labels and not present:
+            raise InputError(f"{listing(labels)} cannot be held in {self.state.name}, whatever the state.")
+        return super().weight(present)
 
     def distance(self, other: Any) -> Quantity:
         if not isinstance(other, pd.Series | Mapping):

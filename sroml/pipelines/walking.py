@@ -114,11 +114,12 @@ def _notes(pipeline: "Pipeline", panel: Panel) -> tuple[str, ...]:
 
 
 def _accuracy(fits: list[tuple[pd.DataFrame, float]], panel: Panel) -> dict[str, float]:
-    """R² over every firm and month with a target. Each fit's forecasts stand until the next fit's begin."""
+    """R² over every firm and month with a target and a forecast. Each fit stands until the next begins."""
     returns = panel.returns.set_axis(panel.months)
     forecasts, means = pd.DataFrame(np.nan, returns.index, returns.columns), pd.Series(np.nan, returns.index)
     for table, mean in fits:
         forecasts.loc[table.index, table.columns], means.loc[table.index] = table, mean
+    returns = returns.where(forecasts.notna())
     error, about_zero, about_mean = (
         np.nansum(np.square(gaps.to_numpy()))
         for gaps in (returns - forecasts, returns, returns.sub(means, axis=0))

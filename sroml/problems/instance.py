@@ -105,7 +105,7 @@ class Instance:
             torch.stack(contexts) if contexts else None,
             theta.new_tensor([1.0] if self.problem.stress is None else self.problem.stress.mix),
             self.settings.horizon,
-            self.is_portfolio,
+            self.is_portfolio or (self.settings.horizon > 1 and self.problem._compounds(self._glimpse)),
             () if ambiguity is None else ambiguity.movable(self.model),
         )
 

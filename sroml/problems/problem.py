@@ -1,7 +1,7 @@
 """`DecisionProblem`: what users declare, and all that they can ask of it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, field
+from dataclasses import KW_ONLY, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from sroml.core.labels import (
     as_history,
     as_vector,
     check_finite,
+    check_holdings,
     check_returns,
     check_unique,
     look_like_returns,
@@ -22,6 +23,7 @@ from sroml.core.labels import (
 from sroml.decisions.allocation import AllocationLayer
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.losses import as_loss
+from sroml.decisions.outcomes import Outcomes
 from sroml.generators.model import GenerativeModel
 from sroml.problems.algorithms import Algorithm
 from sroml.problems.balls import Ambiguity
@@ -148,17 +150,22 @@ class DecisionProblem(Declaration):
         problem = (self if model is None else self.under(model)).nominal()
         date = problem.date(problem._checked(context), covariates, holdings, horizon)
         instance = Instance(problem, [date], Settings(draws, horizon, None, seed))
-        vector = as_vector(
-            getattr(decision, "decision", decision), "The decision", instance.labels, missing=0
-        )
-        objective = instance.objective()
+        objective, own = instance.objective(), None if self.model is None else self.model.labels
+        labels, order = instance.labels, None
+        if own is not None and not own.equals(theirs := instance.outcome_labels) and set(own) == set(theirs):
+            # Lists and users' losses go by position, in the order of this problem's generator.
+            labels, order = self.decision_labels(own), theirs.get_indexer(own)
+            objective = replace(objective, loss=self.loss.aligned(labels))
+        vector = as_vector(getattr(decision, "decision", decision), "The decision", labels, missing=0)
         with torch.no_grad():
-            value = objective.value(
-                objective.theta.new_tensor(vector[None]), objective.nominal(objective.first)
-            ).item()
+            outcomes = objective.nominal(objective.first)
+            outcomes = outcomes if order is None else Outcomes(outcomes.values[..., order])
+            value = objective.value(objective.theta.new_tensor(vector[None]), outcomes).item()
         if np.isnan(value):
             raise objective.not_finite("at this decision")
-        return value + float(self.loss.cost_rates(instance.labels) @ np.abs(vector - instance.holdings(date)))
+        held = as_vector(0 if holdings is None else holdings, "holdings", labels, missing=0)
+        check_holdings(held, instance.is_portfolio)
+        return value + float(self.loss.cost_rates(labels) @ np.abs(vector - held))
 
     def backtest(
         self,
@@ -304,6 +311,10 @@ class DecisionProblem(Declaration):
         if built_in := [term for _, term in self.loss.terms if term.paired]:
             return any(term.portfolio for term in built_in)
         return self.decision_labels(labels).equals(labels) and look_like_returns(outcomes)
+
+    def _compounds(self, outcomes: np.ndarray) -> bool:
+        """Whether a user's own loss is about returns, whatever its decisions are."""
+        return not any(term.paired for _, term in self.loss.terms) and look_like_returns(outcomes)
 
     def _checked(self, context: Any) -> Any:
         """A built-in generator's history, checked in full although the generator may read only its end."""

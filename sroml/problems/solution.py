@@ -116,7 +116,9 @@ class Solution(Declaration):
         shares = []
         with progress_bar("Stability", check_count(repeats, "repeats"), show=progress, unit="solve") as bar:
             for repeat in range(1, repeats + 1):
-                settings = self.settings._with(draws=self.settings.count, seed=self.settings.seed + repeat)
+                # A bootstrap takes the same rows for every seed, and others only for another count.
+                draws, seed = self.settings.count + 2 * repeat, self.settings.seed + repeat
+                settings = self.settings._with(draws=draws, seed=seed)
                 other = solve_all(self.problem, [self.date], settings, False)[0].decision
                 shares.append(
                     (other - self.decision).abs().sum() / ((other.abs() + self.decision.abs()).sum() or 1)

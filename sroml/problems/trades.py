@@ -8,6 +8,8 @@ import pandas as pd
 from sroml.core.errors import InputError, check_number, listing
 from sroml.core.labels import as_history, as_vector, keep_labels
 
+_DUST = 1e-7  # a weight this small is the solver's rounding, and must not be rounded to a share
+
 
 def orders(
     target: pd.Series, held: np.ndarray, rates: np.ndarray, value: float, prices: Any, fractional: bool
@@ -20,6 +22,7 @@ def orders(
         prices = prices.dropna()
     labels, wanted = target.index, target.to_numpy()
     price = as_vector(keep_labels(prices, labels), "prices", labels, missing=0)
+    wanted = np.select([np.abs(wanted) < _DUST, np.abs(wanted - held) < _DUST], [0, held], wanted)
     traded = wanted != held
     if (unusable := traded & ~((price > 0) & np.isfinite(price))).any():
         raise InputError(

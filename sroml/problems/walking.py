@@ -31,6 +31,7 @@ class ProblemRule(Rule):
     window: int | None
     seasoning: int
     is_portfolio: bool
+    compounds: bool
     progress: bool
 
     def __repr__(self) -> str:
@@ -51,6 +52,11 @@ class ProblemRule(Rule):
     @property
     def horizon(self) -> int | None:
         return self.own_horizon
+
+    def total(self, outcomes: np.ndarray, rows: int) -> np.ndarray:
+        if self.compounds and rows > 1:
+            return (1 + outcomes).prod(0) ** (rows / len(outcomes)) - 1
+        return super().total(outcomes, rows)
 
     def labels(self, columns: pd.Index) -> pd.Index:
         return self.declared.decision_labels(columns)
@@ -143,7 +149,10 @@ def backtest(
     if isinstance(walk["covariates"], pd.DataFrame | pd.Series):
         walk["covariates"] = _with_categories(pd.DataFrame(walk["covariates"]))
     horizon = settings.horizon if own_horizon else None
-    rule = ProblemRule(problem, problem, settings, horizon, window, seasoning, portfolio, walk["progress"])
+    compounds = problem._compounds(table.to_numpy())
+    rule = ProblemRule(
+        problem, problem, settings, horizon, window, seasoning, portfolio, compounds, walk["progress"]
+    )
     result = rule.backtest(table, **walk)
     warn_unconverged(result.solutions)
     return result.annotated(

@@ -337,7 +337,7 @@ def test_changed_data_is_noticed_however_it_is_read(tmp_path, write, read):
 
 
 LAB = """
-import collections, scipy.stats, numpy as np, torch, sroml as sr
+import collections, enum, scipy.stats, numpy as np, torch, sroml as sr
 FIRST = SECOND = 1
 MIXED, COUNTS = {"size": 1, "limits": sr.Simplex()}, collections.Counter(size=1)
 NETWORK, LAW = torch.nn.Linear(1, 1), scipy.stats.norm()
@@ -346,6 +346,11 @@ def first(): return FIRST
 def second(): return SECOND
 def mixed(): return MIXED["size"] * COUNTS["size"]
 def trained(): return NETWORK.bias.item() * (OPTIMISER.param_groups[0]["params"][1] is NETWORK.bias)
+class Side(enum.Enum):
+    LONG = 7
+def bias(network=NETWORK): return network.bias.item()
+def aliased():
+    return Side.LONG.value * (bias.__defaults__[0] is NETWORK) + bias()
 def seeded():
     np.random.seed(0)
     return LAW.rvs()
@@ -358,6 +363,6 @@ def test_workers_get_the_present_state_of_all_that_any_job_names(tmp_path, monke
     lab = importlib.import_module("laboratory")
     lab.FIRST, lab.SECOND, lab.MIXED["size"], lab.COUNTS["size"] = 2, 3, 4, 5
     torch.nn.init.constant_(lab.NETWORK.bias, 6)
-    rules = [lab.first, lab.second, lab.mixed, lab.trained, lab.seeded]
+    rules = [lab.first, lab.second, lab.mixed, lab.trained, lab.aliased, lab.seeded]
     table = sr.sweep(lambda rule: rule(), {"rule": rules}, n_jobs=2)
-    assert table.result.tolist() == [2, 3, 20, 6, np.random.RandomState(0).normal()]
+    assert table.result.tolist() == [2, 3, 20, 6, 13, np.random.RandomState(0).normal()]

@@ -23,6 +23,13 @@ def test_labels_go_on_as_they_began_despite_a_gap(dates):
     assert following_labels(dates[:-20].delete(5), 20).tolist() == dates[-20:].tolist()
 
 
+def test_a_row_out_of_place_stands_for_the_nearest_usual_one():
+    fridays = pd.date_range("2018-01-05", "2019-04-12", freq="W-FRI").append(pd.to_datetime(["2019-04-18"]))
+    assert following_labels(fridays, 1)[0] == pd.Timestamp("2019-04-26")
+    midnights = DAYS[:100].tz_localize("Europe/Berlin").tz_convert("UTC")
+    assert following_labels(midnights[:-3], 3).tolist() == midnights[-3:].tolist()
+
+
 def test_text_with_offsets_keeps_its_local_time_and_its_order():
     hours = pd.date_range("2023-10-29", periods=6, freq="h", tz="Europe/Berlin")
     table = pd.Series(range(6), hours.astype(str))

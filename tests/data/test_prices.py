@@ -307,3 +307,22 @@ def test_returns_sort_dates_and_fill_nothing():
 def test_returns_refuse(prices, message):
     with pytest.raises(sr.InputError, match=message):
         sr.to_returns(prices)
+
+
+@pytest.mark.parametrize("name", ["Adj Close USD", "Split Adj Close", "Chiusura aggiustata"])
+def test_a_plain_close_is_not_preferred_to_an_adjusted_one_of_unknown_name(write, name):
+    path = write(f"Date,Close,{name}\n2024-01-02,100,50\n2024-01-03,51,51\n")
+    with pytest.raises(sr.InputError, match="Name it with column="):
+        sr.read_prices(path)
+    assert sr.read_prices(path, column=name).A.tolist() == [50, 51]
+
+
+def test_prices_with_dates_of_their_own_are_not_misdated(write):
+    path = write("Date A,A,Date B,B\n2024-01-02,10,2024-01-03,20\n2024-01-03,11,2024-01-04,21\n")
+    with pytest.raises(sr.InputError, match="other dates under 'Date B'"):
+        sr.read_prices(path, date="Date A")
+
+
+def test_tickers_two_rows_above_the_header(write):
+    rows = PLAIN.replace("Date,A,B", ",A,B\n,Last Price,Last Price\nDates,PX_LAST,PX_LAST")
+    assert_frame_equal(sr.read_prices(write(rows)), WIDE)

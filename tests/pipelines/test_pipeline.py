@@ -204,3 +204,13 @@ def test_equal_weight_pays_the_pipelines_costs_and_costs_may_name_firms_that_lef
     own = fitted("ridge").with_problem(costly).equal_weight(panel["1999":])
     given = fitted("ridge").equal_weight(panel["1999":], costs=pd.Series(0.001, panel.assets))
     assert own.costs.iloc[0] == pytest.approx(0.001, rel=0.01) and own.costs.equals(given.costs)
+
+
+def test_r2_leaves_out_returns_that_had_no_forecast(fitted, market, panel_of):
+    firms = market.firms.copy()
+    firms.loc[firms.index[::7], ["c0", "c1", "c2"]] = np.nan
+    pipeline, test = fitted("ridge"), panel_of(firms)["1999"]
+    pairs = np.stack([test.returns, pipeline.forecast(test)]).reshape(2, -1)
+    returns, forecasts = pairs[:, ~np.isnan(pairs[1])]
+    expected = 1 - np.square(returns - forecasts).sum() / np.square(returns).sum()
+    assert pipeline.backtest(test).summary()["r2_zero"] == pytest.approx(expected)

@@ -148,5 +148,5 @@ def test_firms_that_cannot_be_held_count_as_zero(fitted, market, panel_of):
         weights.sub(pd.Series(held), fill_value=0).abs().sum()
     )
     assert policy.return_under(returns)(policy.state) == pytest.approx((weights * returns).sum())
-    with pytest.raises(sr.InputError, match="F00"):
+    with pytest.raises(sr.InputError, match="'F00' cannot be held"):
         policy.weight("F00")

@@ -70,6 +70,7 @@ BAD = {
         r.rename(index="{:%b %d, %Y}".format)[::-1], start="Jul 01, 2021"
     ),
     "covariates have no dates": lambda p, r: sr.Gaussian().fit(r[::-1], np.arange(400.0)),
+    "smooth any step": lambda p, r: own(p.loss + (lambda w, y: (y @ w < -0.01).double()), p.model),
     "add up to 100": lambda p, r: sr.EqualWeight().backtest(r, start=r.index[9], holdings={"A": 100}),
     "has none": lambda p, r: p.at(r),
 }

@@ -222,3 +222,33 @@ def test_many_assets_of_which_few_are_held(name):
     w = cp.Variable(120)
     best = optimum(formula(w, solution.scenarios()[0].to_numpy()), [cp.sum(w) == 1, w >= 0, w <= 0.1])
     assert solution.nominal_loss == pytest.approx(best, abs=1e-7) and solution.lower_bound <= best + 1e-9
+
+
+def test_returns_compound_for_a_loss_with_decisions_of_its_own(gaussian, returns):
+    def miss(hedge, outcomes):
+        return (outcomes[:, 0] - hedge[0] * outcomes[:, 1]) ** 2
+
+    problem = sr.DecisionProblem(miss, sr.Box(0, 3), decisions=["hedge"]).under(gaussian)
+    plain = sr.DecisionProblem(lambda w, y: (y @ w) ** 2, sr.Box(-3, 3)).under(gaussian)
+    assert problem.evaluate([0.5], horizon=50) == pytest.approx(
+        plain.evaluate({"A": 1, "B": -0.5}, horizon=50)
+    )
+    result, earned = (
+        problem.backtest(returns, start=returns.index[350], rebalance=50),
+        (1 + returns[350:]).prod() - 1,
+    )
+    assert result.losses.sum() == pytest.approx((earned.A - result.decisions.hedge.iloc[0] * earned.B) ** 2)
+
+
+def test_another_model_is_read_in_the_problems_own_order(gaussian, returns):
+    turned = sr.Gaussian().fit(returns.iloc[:300, ::-1])
+    for loss in (sr.MeanVariance(5), lambda w, y: (y @ w - y[:, 0]) ** 2):
+        problem, weights = sr.DecisionProblem(loss, sr.Simplex()).under(gaussian), [0.7, 0.3, 0, 0, 0, 0]
+        assert problem.evaluate(weights, model=turned) == pytest.approx(problem.evaluate(weights))
+
+
+@pytest.mark.filterwarnings("ignore::sroml.core.errors.ConvergenceWarning")
+def test_a_step_inside_a_loss_is_pointed_out(gaussian):
+    problem = sr.DecisionProblem(lambda w, y: 1.0 * (y @ w < -0.015) - y @ w, sr.Simplex()).under(gaussian)
+    with pytest.warns(sr.SromlWarning, match="far more than its gradient says"):
+        problem.solve()

@@ -111,3 +111,13 @@ def test_failed_assumptions_are_listed(solution):
         "MeanVariance" in str(solution.certificate())
         and "Lipschitz" in solution.certificate().failed_assumptions[0]
     )
+
+
+def test_stability_sees_which_rows_a_bootstrap_took(returns):
+    problem = sr.DecisionProblem(sr.CVaR(), sr.Simplex()).under(sr.FilteredBootstrap().fit(returns))
+    assert problem.solve(draws=100).stability() > 0.03
+
+
+def test_a_solvers_rounding_is_not_traded(gaussian):
+    solution = sr.DecisionProblem(sr.MeanVariance(5), sr.Box(-2e-9, -1e-9)).under(gaussian).solve()
+    assert not solution.trades(1e7, dict.fromkeys("ABCDEF", 10)).shares.any()

@@ -33,6 +33,7 @@ _OTHER = _names(
     "apertura máximo mínimo massimo abertura máxima mínima var 开盘 始値 高値 安値",
 )
 _FIELDS = _ADJUSTED | _CLOSE | _PRICE | _OTHER
+_SOUNDS_ADJUSTED = re.compile(r"(?<!un)adj|ajust|aggiust|bereinig|total ?return", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[].*[)\]]|USD|EUR|GBP|CHF|JPY|\W+")
 
 
@@ -120,7 +121,9 @@ def _best(fields: dict[int, str], column: str | None, source: str) -> int:
     keys = {place: _field(field) for place, field in fields.items()}
     # Beside columns that are all unknown, "Price" could be one asset among others.
     vouched = len(keys) == 1 or any(field in _OTHER for field in keys.values())
-    for names in (_ADJUSTED, _CLOSE, _PRICE if vouched else set()):
+    doubtful = any(keys[at] not in _FIELDS and _SOUNDS_ADJUSTED.search(fields[at]) for at in fields)
+    plain = [] if doubtful else [_CLOSE, _PRICE if vouched else set()]
+    for names in (_ADJUSTED, *plain):
         if len(found := [place for place, field in keys.items() if field in names]) == 1:
             return found[0]
         if found:

@@ -72,8 +72,8 @@ class Table:
         return columns
 
     def other_headings(self) -> list[list[str]]:
-        """The rows just below and just above the header, which may give a second name to each column."""
-        above = [line for line in self.sheet.rows if line < self.header][-1:]
+        """The rows just below and the two above the header, which may give a second name to each column."""
+        above = [line for line in self.sheet.rows if line < self.header][:-3:-1]
         below = [line for line in self.sheet.rows if self.header < line < self.lines[0]]
         return [_padded(self.sheet.rows[line], len(self.names)) for line in below + above]
 
@@ -95,10 +95,21 @@ class Table:
         text[text] = ~is_number(cells[:, text]).any(axis=0) & ~is_missing(cells[:, text]).all(axis=0)
         if text.all():
             return self.columns  # reading them gives the better message
+        for place in np.compress(text, self.columns):
+            self._check_not_second_dates(place, np.compress(~text, self.columns))
         if text.any():
             names = [self.names[place] for place in np.compress(text, self.columns)]
             warn(f"{self.source} has no numbers under {listing(names)}, so that is left out.")
         return np.compress(~text, self.columns).tolist()
+
+    def _check_not_second_dates(self, place: int, numeric: np.ndarray) -> None:
+        own, first = self.cells[:, place], self.cells[:, self.date_column]
+        parts_the_numbers = self.label_column is None and numeric.min() < place < numeric.max()
+        if parts_the_numbers and looks_dated(own[0]) and (own != first).any():
+            raise InputError(
+                f"{self.source} has other dates under {self.names[place]!r}, which the columns beside it may "
+                "go by. Save each block of dates and values as a file of its own, and read them as a list."
+            )
 
     def numbers(self, columns: Sequence[int], names: Sequence[str] | None = None) -> pd.DataFrame:
         """These columns as floats by date, in the file's order."""
