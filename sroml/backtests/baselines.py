@@ -100,8 +100,8 @@ class Strategy(Baseline):
 
     `history` has the earlier rows of the assets that can be held. A function that has arguments named
     `holdings`, `covariates` or `date` is given those, and `horizon` too unless it has a default.
-    With a loss that is not about returns, such
-    as `Newsvendor`, the decisions are amounts in place of weights; `portfolio` overrides that.
+    With a loss that is not about returns, such as `Newsvendor`, the decisions are amounts in place of
+    weights; `portfolio` overrides that.
     """
 
     function: Callable[..., Any]

@@ -16,8 +16,8 @@ from sroml.core.errors import InputError, check_kind, listing, warn
 from sroml.core.labels import (
     as_array,
     as_history,
+    as_holdings,
     as_vector,
-    check_holdings,
     check_returns,
     check_unique,
     row_name,
@@ -191,9 +191,8 @@ def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, cos
     labels, earned = rule.labels(table.columns), table.to_numpy()[first:]
     if np.isnan(earned).all():
         raise InputError(f"There are no outcomes from {row_name(table.index[first])} on. Start earlier.")
-    held = as_vector(0 if holdings is None else holdings, "holdings", labels, missing=0)
+    held = as_holdings(holdings, labels, rule.portfolio)
     rates = as_vector(costs, "costs", labels)
-    check_holdings(held, rule.portfolio)
     if (wrong := rates[(rates < 0) | (rates >= 1)]).size:
         raise InputError(f"costs must be fractions from 0 to below 1 (0.001 is 10 bp), not {wrong[0]:g}.")
     if rule.portfolio:

@@ -19,14 +19,9 @@ _TRADING_DAYS = 252
 def start_row(index: pd.Index, start: Any) -> int:
     """The position of the first row that is not before `start`."""
     span = f"The outcomes run from {row_name(index[0])} to {row_name(index[-1])}"
-    if (
-        not is_dated(index)
-        and isinstance(start, str)
-        and start not in index
-        and (dates := clock_times(index)) is not None
-    ):
-        return start_row(dates, start)
     if not is_dated(index):
+        if isinstance(start, str) and start not in index and (dates := clock_times(index)) is not None:
+            return start_row(dates, start)
         if not pd.api.types.is_hashable(start) or start not in index:
             raise InputError(f"start={start!r} is not a row's label. {span}; try outcomes.index[-100].")
         return index.get_loc(start)

@@ -202,13 +202,16 @@ def check_return_size(values: np.ndarray, name: str) -> None:
         )
 
 
-def check_holdings(holdings: np.ndarray, portfolio: bool) -> None:
+def as_holdings(given: Any, labels: pd.Index, portfolio: bool) -> np.ndarray:
+    """What is held of each label; nothing, if it is left out or none are given."""
+    holdings = as_vector(0 if given is None else given, "holdings", labels, missing=0)
     size = np.abs(holdings).sum()
     if size == np.inf or (portfolio and size > 20):
         raise InputError(
             f"holdings add up to {size:g} in size. Give weights: each position's value over the portfolio's, "
             "as a fraction."
         )
+    return holdings
 
 
 def look_like_returns(values: np.ndarray) -> bool:

@@ -146,7 +146,7 @@ class Covariates(Declaration):
     def rows_ahead(self, covariates: Any, history: pd.Index, count: int) -> pd.DataFrame:
         """`rows_after`. A dated table that ends too soon goes on with its last row and the right weekdays."""
         rows = self.rows_after(covariates, history, count)
-        if len(rows) == count or self._is_one_row(covariates):
+        if len(rows) == count or not (self.weekly or self.restless) or self._is_one_row(covariates):
             return rows
         past, given = clock_times(history[-5000:]), clock_times(rows.index)
         weekly = {} if past is None or given is None else self.weekly

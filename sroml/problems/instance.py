@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind, listing
-from sroml.core.labels import as_table, as_vector, check_holdings, check_return_size, check_returns
+from sroml.core.labels import as_holdings, as_table, check_return_size, check_returns
 from sroml.core.latent import check_size, latent_draws
 from sroml.core.threads import quiet_blas
 from sroml.decisions.outcomes import Latent
@@ -148,9 +148,7 @@ class Instance:
     def holdings(self, date: Date) -> np.ndarray:
         if date.holdings is None:
             return np.zeros(len(self.labels))
-        holdings = as_vector(date.holdings, "holdings", self.labels, missing=0)
-        check_holdings(holdings, self.is_portfolio)
-        return holdings
+        return as_holdings(date.holdings, self.labels, self.is_portfolio)
 
     @torch.no_grad()
     def expected_outcomes(self) -> Tensor:

@@ -13,9 +13,9 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind
 from sroml.core.labels import (
     as_history,
+    as_holdings,
     as_vector,
     check_finite,
-    check_holdings,
     check_returns,
     check_unique,
     look_like_returns,
@@ -163,8 +163,7 @@ class DecisionProblem(Declaration):
             value = objective.value(objective.theta.new_tensor(vector[None]), outcomes).item()
         if np.isnan(value):
             raise objective.not_finite("at this decision")
-        held = as_vector(0 if holdings is None else holdings, "holdings", labels, missing=0)
-        check_holdings(held, instance.is_portfolio)
+        held = as_holdings(holdings, labels, instance.is_portfolio)
         return value + float(self.loss.cost_rates(labels) @ np.abs(vector - held))
 
     def backtest(

@@ -66,8 +66,8 @@ class ProblemRule(Rule):
         generator = self.declared.generator
         assert isinstance(generator, FittedModel)
         covariates = situation.covariates
-        if generator.covariate_names:  # a refit keeps to the covariates that the generator was fitted with
-            covariates = generator.covariates.among(covariates)  # type: ignore[union-attr]
+        if generator.covariates is not None:  # a refit keeps to the covariates that it was fitted with
+            covariates = generator.covariates.among(covariates)
         model = generator.fit(history, covariates, self.settings.seed, progress=self.progress)
         problem = self.declared.under(model)
         if len(situation.assets) < situation.history.shape[1]:
