@@ -1,11 +1,11 @@
-PYTHON ?= python3.11
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/installed
 
 .PHONY: demo test lint bench reference
 
-$(READY): requirements.txt setup.cfg
-	$(PYTHON) -m venv .venv
+$(READY): requirements.txt setup.cfg .python-version
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@

@@ -44,7 +44,7 @@ def main(quick):
     fits = {"LSTMGAN": timed(lambda: gan.fit_many(tables, seeds=seeds))}
     for kind in others:
         fits[type(kind).__name__] = timed(
-            lambda kind=kind: list(map(kind.fit, tables, [None] * len(seeds), seeds))
+            lambda kind=kind: list(map(kind.fit, tables, [None] * len(seeds), seeds, strict=True))
         )
     screens = pd.DataFrame(
         {

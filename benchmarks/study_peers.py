@@ -82,7 +82,7 @@ def theirs(peer, lookback, seeds):
         rule = sr.Strategy(lambda history: targets[(len(history) - refits[0]) // REFIT])
         return measures(rule.backtest(rows, start=rows.index[-WINDOW]))
 
-    return list(map(scored, pools, weights))
+    return list(map(scored, pools, weights, strict=True))
 
 
 def check_robust_cvar():

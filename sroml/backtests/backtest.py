@@ -108,7 +108,7 @@ class Backtest(Declaration):
         return pd.Series(rows | self.statistics | counts, dtype=float)
 
     @staticmethod
-    def side_by_side(results: Mapping[Any, "Backtest"]) -> pd.DataFrame:
+    def side_by_side(results: Mapping[Any, Backtest]) -> pd.DataFrame:
         """The summaries, one column each. Warns if they do not cover the same periods."""
         first, *others = results.values()
         if any(list(other.losses.index) != list(first.losses.index) for other in others):
@@ -118,7 +118,7 @@ class Backtest(Declaration):
         table = table.sort_index(key=lambda names: names.str.startswith("periods"), kind="stable")
         return table.set_axis(list(results), axis=1)
 
-    def plot(self, panel: str | None = None) -> "Figure":
+    def plot(self, panel: str | None = None) -> Figure:
         """Panels "wealth", "drawdown" and "weights"; or, if no portfolio, "losses" and "decisions"."""
         return draw_panels(self._panels(), panel, height=2.8)
 

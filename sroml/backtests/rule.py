@@ -81,7 +81,7 @@ class Rule(Declaration):
         """The costs that a portfolio pays when the backtest is given none."""
         return 0
 
-    def refitted(self, situation: Situation) -> "Rule":
+    def refitted(self, situation: Situation) -> Rule:
         """The rule that decides from this date until the next refit."""
         return self
 
@@ -109,7 +109,7 @@ class Rule(Declaration):
         holdings: Any = None,
         costs: Any = None,
         progress: bool = True,
-    ) -> "Backtest":
+    ) -> Backtest:
         """Walk this rule forward from `start`. The arguments are those of `walk_forward`."""
         from sroml.backtests.driver import walk_forward
 

@@ -40,7 +40,7 @@ def as_month(value: Any, name: str) -> pd.Period:
         year, month = _year_and_month(value)
         if 1 <= month <= 12 and year >= 1000:
             return pd.Period(ordinal=12 * (year - _EPOCH) + month - 1, freq="M")
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         pass
     shown = repr(value) if isinstance(value, str) else str(value)
     raise InputError(f"{name} must give a month, such as '2020-04', 202004 or a date in it, not {shown}.")

@@ -22,11 +22,11 @@ class FeasibleSet(Declaration):
         raise NotImplementedError
 
     @property
-    def members(self) -> tuple["FeasibleSet", ...]:
+    def members(self) -> tuple[FeasibleSet, ...]:
         """The sets whose intersection this is."""
         return (self,)
 
-    def for_new_portfolio(self) -> "FeasibleSet":
+    def for_new_portfolio(self) -> FeasibleSet:
         """This set without its limits on the change from current holdings."""
         return Intersection(tuple(member for member in self.members if not member.needs_holdings))
 
@@ -61,7 +61,7 @@ class FeasibleSet(Declaration):
             "Loosen a limit."
         )
 
-    def __and__(self, other: "FeasibleSet") -> "FeasibleSet":
+    def __and__(self, other: FeasibleSet) -> FeasibleSet:
         check_kind(other, f"What is joined to {self!r} by &", FeasibleSet, "sr.Leverage(1.5)")
         return Intersection(self.members + other.members)
 

@@ -25,7 +25,7 @@ class Limits(NamedTuple):
     @classmethod
     def of(
         cls, region: Region, rates: np.ndarray, holdings: np.ndarray, units: np.ndarray | float = 1.0
-    ) -> "Limits":
+    ) -> Limits:
         """Each row's largest entry is one over the decisions' `units`, which makes multipliers comparable."""
         count = len(region.labels)
         kinked = [(np.ones(count), centre, limit, 0.0) for centre, limit in region.distances]

@@ -38,7 +38,7 @@ class BaseLoss(Declaration):
         return False
 
     @property
-    def terms(self) -> tuple[tuple[float, "BaseLoss"], ...]:
+    def terms(self) -> tuple[tuple[float, BaseLoss], ...]:
         """The (weight, loss) pairs that add up to this loss."""
         return ((1.0, self),)
 
@@ -101,26 +101,26 @@ class BaseLoss(Declaration):
         costs = traded @ decision.new_tensor(self.cost_rates(labels))
         return self.aligned(labels).value(decision, Outcomes(outcomes)) + costs
 
-    def __add__(self, other: Any) -> "BaseLoss":
+    def __add__(self, other: Any) -> BaseLoss:
         if isinstance(other, numbers.Real) and other == 0:  # lets `sum` work
             return self
         return LossSum(self.terms + as_loss(other).terms)
 
     __radd__ = __add__
 
-    def __mul__(self, factor: float) -> "BaseLoss":
+    def __mul__(self, factor: float) -> BaseLoss:
         factor = check_number(factor, f"The factor that scales {self!r}")
         return LossSum(tuple((factor * weight, term) for weight, term in self.terms))
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> "BaseLoss":
+    def __truediv__(self, divisor: float) -> BaseLoss:
         return self * (1 / divisor)
 
-    def __neg__(self) -> "BaseLoss":
+    def __neg__(self) -> BaseLoss:
         return self * -1
 
-    def __sub__(self, other: Any) -> "BaseLoss":
+    def __sub__(self, other: Any) -> BaseLoss:
         return self + -as_loss(other)
 
 
@@ -200,7 +200,7 @@ class Loss(BaseLoss):
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "There is a performance drop")
                     return torch.vmap(self._of_one)(decisions, draws).reshape(batch)
-            except (RuntimeError, InputError):
+            except RuntimeError, InputError:
                 pass  # it branches on values; a real fault shows again below
         return torch.stack([self._of_one(*pair) for pair in zip(decisions, draws, strict=True)]).reshape(
             batch

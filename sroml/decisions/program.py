@@ -38,7 +38,7 @@ class Program:
     holdings: np.ndarray
 
     @classmethod
-    def without_costs(cls, region: Region) -> "Program":
+    def without_costs(cls, region: Region) -> Program:
         zeros = np.zeros(len(region.labels))
         return cls(region, zeros + region.scale, zeros, zeros)
 

@@ -26,19 +26,19 @@ class Region:
     cardinality: tuple[int, float] | None = None  # the most positions, and the least size of each
 
     @classmethod
-    def everything(cls, labels: pd.Index) -> "Region":
+    def everything(cls, labels: pd.Index) -> Region:
         free, none = np.full(len(labels), np.inf), np.empty(0)
         return cls(labels, -free, free, np.empty((0, len(labels))), none, none)
 
-    def bounded(self, lower: np.ndarray, upper: np.ndarray) -> "Region":
+    def bounded(self, lower: np.ndarray, upper: np.ndarray) -> Region:
         return replace(self, lower=np.maximum(self.lower, lower), upper=np.minimum(self.upper, upper))
 
-    def without(self, barred: tuple[Any, ...]) -> "Region":
+    def without(self, barred: tuple[Any, ...]) -> Region:
         """The region with these decisions fixed at zero, whatever their own bounds."""
         allowed = ~self.labels.isin(barred)
         return replace(self, lower=np.where(allowed, self.lower, 0), upper=np.where(allowed, self.upper, 0))
 
-    def with_rows(self, rows: np.ndarray, lower: Any, upper: Any) -> "Region":
+    def with_rows(self, rows: np.ndarray, lower: Any, upper: Any) -> Region:
         return replace(
             self,
             rows=np.vstack([self.rows, rows]),
@@ -46,7 +46,7 @@ class Region:
             row_upper=np.append(self.row_upper, upper),
         )
 
-    def with_distance(self, centre: np.ndarray, limit: float) -> "Region":
+    def with_distance(self, centre: np.ndarray, limit: float) -> Region:
         return replace(self, distances=(*self.distances, (centre, limit)))
 
     @cached_property

@@ -33,7 +33,7 @@ class Covariates(Declaration):
     restless: tuple[Any, ...]  # the categories that seldom keep their level for two rows
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, training: pd.DataFrame) -> "Covariates":
+    def learn(cls, table: pd.DataFrame, training: pd.DataFrame) -> Covariates:
         """From all the rows given, and those among them that have outcomes."""
         levels, spare_levels, means, scales = {}, {}, {}, {}
         for name, column in training.items():

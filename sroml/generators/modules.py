@@ -49,7 +49,7 @@ class ModuleRunner:
             if self._vectorises and (parameters or x is not None):
                 try:
                     return torch.vmap(self._one, (0, None, None if x is None else 0))(parameters, z, x)
-                except (RuntimeError, InputError):  # such as a branch on a value, which only a loop can take
+                except RuntimeError, InputError:  # such as a branch on a value, which only a loop can take
                     values = self._loop(parameters, z, x, rows)
                     self._vectorises = False
                     return values

@@ -5,12 +5,10 @@ value, mixed with the mean of all the squares, since a storm in the market reach
 """
 
 import itertools
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
-
-Array = TypeVar("Array", np.ndarray, Tensor)
 
 _LARGEST_SQUARE = 50.0  # bounds the variance, so that no simulated path explodes
 _DECAYS = (0.5, 0.7, 0.8, 0.86, 0.9, 0.93, 0.95, 0.97, 0.98)
@@ -45,7 +43,7 @@ class Filter(NamedTuple):
         return result
 
 
-def surprises(values: Array, common: Array) -> Array:
+def surprises[Array: (np.ndarray, Tensor)](values: Array, common: Array) -> Array:
     """The news less its long-run mean, for rows (..., n)."""
     squares = (values * values).clip(max=_LARGEST_SQUARE)
     return squares + common * (squares.mean(-1)[..., None] - squares) - 1

@@ -17,7 +17,7 @@ from sroml.pipelines.tree_kernel import LEAF, tree_forward
 _CHECKED_STATES = 8
 
 
-def specialise(estimator: Any, ranks: Tensor) -> "FrozenTrees | None":
+def specialise(estimator: Any, ranks: Tensor) -> FrozenTrees | None:
     """A fast evaluator for these firms, or None if the estimator is of another kind.
 
     It reads scikit-learn's private arrays, so it is used only if it agrees with `predict`.
@@ -33,7 +33,7 @@ def specialise(estimator: Any, ranks: Tensor) -> "FrozenTrees | None":
         frozen = FrozenTrees(estimator, ranks.numpy())
         if (frozen(states).flatten() - expected).abs().max() <= 1e-10 * expected.abs().max():
             return frozen
-    except (AttributeError, KeyError, ValueError):
+    except AttributeError, KeyError, ValueError:
         pass
     warn("This scikit-learn stores its trees in an unknown way, so probes use its slower predict method.")
     return None

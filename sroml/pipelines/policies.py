@@ -72,7 +72,7 @@ class PipelinePolicy(Policy):
 
     def of_firm(
         self, firm: Hashable, characteristics: Sequence[Hashable] | None = None, *, macro: bool = False
-    ) -> "FirmPolicy":
+    ) -> FirmPolicy:
         """The portfolio as a function of one firm's ranks, while the other firms keep theirs.
 
         Args:
@@ -130,7 +130,7 @@ class FirmPolicy(PipelinePolicy):
 
     def of_firm(
         self, firm: Hashable, characteristics: Sequence[Hashable] | None = None, *, macro: bool = False
-    ) -> "FirmPolicy":
+    ) -> FirmPolicy:
         raise InputError(
             f"This policy already moves {self.firm!r}. Call of_firm on the one from pipeline.at."
         )

@@ -88,7 +88,7 @@ class Universe:
     past: np.ndarray  # the months whose targets make up the risk model's window
 
     @classmethod
-    def of(cls, panel: Panel, risk: RiskModel, month: int) -> "Universe":
+    def of(cls, panel: Panel, risk: RiskModel, month: int) -> Universe:
         span = panel.rows.span(month)
         past = panel.rows.scored[panel.rows.scored < month][-risk.window :]
         known = (~np.isnan(panel.rows.returns[np.ix_(past, panel.rows.asset[span])])).sum(0)

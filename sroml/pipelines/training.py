@@ -94,7 +94,7 @@ class PredictAndOptimize(Training):
         assert isinstance(start, Network)
         return self.refine(start, train, validation, task.seed, task.progress)
 
-    def months(self, task: Task, panel: Panel, places: np.ndarray) -> list["Month"]:
+    def months(self, task: Task, panel: Panel, places: np.ndarray) -> list[Month]:
         """Those of the given months in which some firm can be held."""
         universes = (Universe.of(panel, task.risk, place) for place in places)
         states = task.inputs.states(panel)
@@ -107,8 +107,8 @@ class PredictAndOptimize(Training):
     def refine(
         self,
         start: Network,
-        train: Sequence["Month"],
-        validation: Sequence["Month"],
+        train: Sequence[Month],
+        validation: Sequence[Month],
         seed: int,
         progress: bool,
     ) -> Network:
@@ -135,7 +135,7 @@ class PredictAndOptimize(Training):
         )
         return start.holding(module)._with(history=history)
 
-    def loss(self, network: Network, module: nn.Module, months: Sequence["Month"]) -> Tensor:
+    def loss(self, network: Network, module: nn.Module, months: Sequence[Month]) -> Tensor:
         """Minus the objective over these months."""
         scores = []
         for first in range(0, len(months), 2 * _BLOCK):  # a long run's features would not fit in memory

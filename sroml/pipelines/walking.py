@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _PipelineRule(Rule):
-    pipeline: "Pipeline"
+    pipeline: Pipeline
     panel: Panel
     forecasts: Any  # a list shared with the refitted rules. Each adds its forecasts and its training mean.
 
@@ -51,7 +51,7 @@ class _PipelineRule(Rule):
         return repr(self.pipeline)
 
 
-def walk_pipeline(pipeline: "Pipeline", panel: Panel, refit: Any, options: dict[str, Any]) -> Backtest:
+def walk_pipeline(pipeline: Pipeline, panel: Panel, refit: Any, options: dict[str, Any]) -> Backtest:
     if refit is not None and pipeline.masked:
         raise InputError(
             "This pipeline was trained on chosen months, which a refit would ignore. Drop refit=."
@@ -64,7 +64,7 @@ def walk_pipeline(pipeline: "Pipeline", panel: Panel, refit: Any, options: dict[
     return result.annotated(statistics=statistics, notes=notes)
 
 
-def walk_equal_weight(pipeline: "Pipeline", panel: Panel, costs: Any) -> Backtest:
+def walk_equal_weight(pipeline: Pipeline, panel: Panel, costs: Any) -> Backtest:
     panel, tradable = _tradable(panel, pipeline.risk)
     costs = _PipelineRule(pipeline, panel, []).cost_rates(panel.assets) if costs is None else costs
     result = _walk(EqualWeight(), panel, tradable, costs=costs)
@@ -99,7 +99,7 @@ def _tradable(panel: Panel, risk: RiskModel) -> tuple[Panel, pd.DataFrame]:
     return panel, table
 
 
-def _notes(pipeline: "Pipeline", panel: Panel) -> tuple[str, ...]:
+def _notes(pipeline: Pipeline, panel: Panel) -> tuple[str, ...]:
     notes = []
     if trained := panel.months.isin(pipeline.trained_on).sum():
         notes.append(f"{trained} of these months trained the predictor, so the result flatters it.")

@@ -38,7 +38,7 @@ class Timeline(Declaration):
         """A row for each pipeline and month."""
         return self.table.drop_duplicates(["pipeline", "month"]).set_index(["pipeline", "month"])[_FACTS]
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """For each pipeline, a heat map of the shifts over time, above the behaviour's probability.
 
         Months in which it is unreachable are hatched, and those that failed their gates are faded.

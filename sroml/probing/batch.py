@@ -34,7 +34,7 @@ class Batch:
         self.variables = None if isinstance(variables, pd.RangeIndex) else variables
         self._decided: dict[int, Decisions] = {}
 
-    def decisions(self, policy: "Policy") -> Decisions:
+    def decisions(self, policy: Policy) -> Decisions:
         if id(policy) not in self._decided:
             self._decided[id(policy)] = policy._run(self)
         return self._decided[id(policy)]

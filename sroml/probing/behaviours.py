@@ -25,7 +25,7 @@ class Behaviour(Declaration):
     """What a probe asks for, such as `q >= 0.05`. `g & h` asks for both. Call it on states to get G."""
 
     @property
-    def terms(self) -> tuple["Term", ...]:
+    def terms(self) -> tuple[Term, ...]:
         raise NotImplementedError
 
     def __call__(self, states: Any) -> Any:
@@ -35,10 +35,10 @@ class Behaviour(Declaration):
 
         return on_states(states, total)
 
-    def __and__(self, other: Any) -> "Behaviour":
+    def __and__(self, other: Any) -> Behaviour:
         return AllOf(self.terms + as_behaviour(other).terms)
 
-    def __rand__(self, other: Any) -> "Behaviour":
+    def __rand__(self, other: Any) -> Behaviour:
         return as_behaviour(other) & self
 
     def __bool__(self) -> NoReturn:
@@ -51,10 +51,10 @@ class Behaviour(Declaration):
 class Term(Behaviour):
     """A behaviour of one quantity. Its methods take that quantity's values, as tensors or as arrays."""
 
-    quantity: "Quantity"
+    quantity: Quantity
 
     @property
-    def terms(self) -> tuple["Term", ...]:
+    def terms(self) -> tuple[Term, ...]:
         return (self,)
 
     @property
@@ -65,7 +65,7 @@ class Term(Behaviour):
     def _penalty(self, values: Any) -> Any:
         raise NotImplementedError
 
-    def _calibrated(self, values: np.ndarray) -> "Term":
+    def _calibrated(self, values: np.ndarray) -> Term:
         """With whatever it leaves open set from its values under the prior."""
         return self
 

@@ -31,13 +31,13 @@ class Crowd:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def rows(self, rows: np.ndarray, betas: np.ndarray | None = None) -> "Crowd":
+    def rows(self, rows: np.ndarray, betas: np.ndarray | None = None) -> Crowd:
         return Crowd(
             self.target, self.positions[rows], self.values[rows], self.betas if betas is None else betas
         )
 
     @contextlib.contextmanager
-    def some(self, count: int, rng: np.random.Generator) -> Iterator["Crowd"]:
+    def some(self, count: int, rng: np.random.Generator) -> Iterator[Crowd]:
         """`count` walkers picked at random from each population, to be moved and put back."""
         rows = rng.permuted(np.arange(len(self)).reshape(POPULATIONS, -1), axis=1)[:, :count].ravel()
         part = self.rows(rows)

@@ -46,7 +46,7 @@ class Explanation(Declaration):
         probability_error: its standard error.
     """
 
-    probe: "Probe"
+    probe: Probe
     diagnostics: Diagnostics
     probability: float | None
     probability_error: float | None
@@ -199,7 +199,7 @@ class Explanation(Declaration):
             check_count(count, "count")
         )
 
-    def extend(self, *, ess: int | None = None, budget: int = BUDGET, progress: bool = True) -> "Explanation":
+    def extend(self, *, ess: int | None = None, budget: int = BUDGET, progress: bool = True) -> Explanation:
         """Continue the same chains to a total `ess`, with up to `budget` more evaluations.
 
         By default `ess` is twice that reached, or what was first asked for if the gates did not pass.
@@ -212,7 +212,7 @@ class Explanation(Declaration):
         """The answer in plain sentences."""
         return presentation.Sentences("\n".join([presentation.question(self), *presentation.answer(self)]))
 
-    def plot(self, name: str | None = None, *, classifier: Any = None) -> "Figure":
+    def plot(self, name: str | None = None, *, classifier: Any = None) -> Figure:
         """All panels, or one of "shift", "behaviour", "states", "regimes", "analogues" and "traces".
 
         A `classifier` adds the regimes, and a `RegimeClassifier` also puts the NFCI behind the analogues.
@@ -224,7 +224,7 @@ class Explanation(Declaration):
         return presentation.report(self, path, classifier)
 
     @staticmethod
-    def side_by_side(results: Mapping[Any, "Explanation"]) -> pd.DataFrame:
+    def side_by_side(results: Mapping[Any, Explanation]) -> pd.DataFrame:
         """A column for each explanation: its verdict, then its shift from the prior in each variable.
 
         `agreement` is the cosine between its shift and the first one's: 1 is the same story, −1 the opposite.

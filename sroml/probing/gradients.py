@@ -38,7 +38,7 @@ def mismatch(prior: Crowd) -> float:
                 leaf = torch.from_numpy(target.law.states(along_paths)).requires_grad_()
                 along = target.quantities(leaf)[place]
                 slope = torch.autograd.grad(along.sum(), leaf)[0].nan_to_num(0, 0, 0).numpy()
-        except (RuntimeError, TypeError, ValueError):  # the same function has just run without gradients
+        except RuntimeError, TypeError, ValueError:  # the same function has just run without gradients
             return np.inf
         if not slope.any():
             return np.inf

@@ -14,7 +14,7 @@ class Links(NamedTuple):
     last: np.ndarray
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> "Links":
+    def of(cls, table: pd.DataFrame) -> Links:
         """From whichever of these three columns a table of variables has."""
         logged, first, last = table.reindex(columns=list(cls._fields)).to_numpy(float).T
         return cls(logged == 1, first, last)

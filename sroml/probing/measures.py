@@ -23,7 +23,7 @@ _DRAWN_AT_ONCE = 4_000_000  # numbers, to bound the memory of a batch of generat
 
 
 class Measure(Quantity):
-    policy: "Policy"
+    policy: Policy
     name: str
 
     def _evaluate(self, batch: Batch) -> Tensor:
@@ -32,7 +32,7 @@ class Measure(Quantity):
     def _of(self, decisions: Decisions) -> Tensor:
         raise NotImplementedError
 
-    def _policies(self) -> tuple["Policy", ...]:
+    def _policies(self) -> tuple[Policy, ...]:
         return (self.policy,)
 
     def _differentiable(self) -> bool | None:
@@ -117,9 +117,9 @@ class MaxWeight(Measure):
 
 
 class Distance(Measure):
-    other: "Policy"
+    other: Policy
 
-    def _policies(self) -> tuple["Policy", ...]:
+    def _policies(self) -> tuple[Policy, ...]:
         return self.policy, self.other
 
     def _evaluate(self, batch: Batch) -> Tensor:
@@ -178,7 +178,9 @@ class Shortfall(Measure):
         contexts = model.condition_on(self.history, batch.states, variables, self.covariates, self.horizon)
         weights = self._weights(batch.decisions(self.policy)).to(contexts.device)
         size = max(1, _DRAWN_AT_ONCE // (self.draws * weights.shape[1]))
-        return torch.cat(list(map(self._chances, contexts.split(size), weights.split(size)))).cpu()
+        return torch.cat(
+            list(map(self._chances, contexts.split(size), weights.split(size), strict=True))
+        ).cpu()
 
     def _chances(self, contexts: Tensor, weights: Tensor) -> Tensor:
         theta = self.model.theta.expand(len(contexts), -1)

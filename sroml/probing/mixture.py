@@ -24,7 +24,7 @@ class Mixture(Declaration):
     spreads: np.ndarray
 
     @classmethod
-    def standard(cls, dimension: int) -> "Mixture":
+    def standard(cls, dimension: int) -> Mixture:
         return cls(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None], np.ones((1, dimension)))
 
     @cached_property
@@ -87,17 +87,17 @@ class Mixture(Declaration):
         density = np.histogram(along, np.linspace(-0.1, 1.1, 7), weights=weights)[0]
         return bool(density.min() >= _VALLEY * min(density[0], density[-1]))
 
-    def part(self, chosen: np.ndarray) -> "Mixture":
+    def part(self, chosen: np.ndarray) -> Mixture:
         return Mixture(self.weights[chosen], *(getattr(self, name)[chosen] for name in _PARTS))
 
-    def joined(self, other: "Mixture", share: float) -> "Mixture":
+    def joined(self, other: Mixture, share: float) -> Mixture:
         """This mixture with `share` of its weight given to another."""
         weights = np.concatenate([(1 - share) * self.weights, share * other.weights])
         means, axes, spreads = (np.concatenate([getattr(x, name) for x in (self, other)]) for name in _PARTS)
         return Mixture(weights, means, axes, spreads)
 
     @cached_property
-    def defended(self) -> "Mixture":
+    def defended(self) -> Mixture:
         """With a wider copy of each component, and last the prior, so that no state is out of reach."""
         prior = Mixture.standard(self.means.shape[1])
         widened = np.where(
@@ -109,7 +109,7 @@ class Mixture(Declaration):
         wide = Mixture(level, self.means, self.axes, widened)
         return self._with(weights=level)._bridged().joined(wide, _WIDE_SHARE).joined(prior, _PRIOR_SHARE)
 
-    def _bridged(self) -> "Mixture":
+    def _bridged(self) -> Mixture:
         """With one Gaussian over all components, to cover their joints. It gets less, the more it wastes."""
         if len(self.weights) == 1:
             return self

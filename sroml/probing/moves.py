@@ -44,7 +44,7 @@ class Moves(Declaration):
     sieve: Sieve | None = None
 
     @classmethod
-    def first(cls, sampler: Sampler, dimension: int) -> "Moves":
+    def first(cls, sampler: Sampler, dimension: int) -> Moves:
         return cls(
             sampler, Mixture.standard(dimension), (1.0, 0.5, sampler.step or sampler.first_step(dimension))
         )
@@ -144,7 +144,7 @@ class Moves(Declaration):
 
     def tuned(
         self, move: int, crowd: Crowd, rng: np.random.Generator, rate: float = 1.0
-    ) -> tuple["Moves", float]:
+    ) -> tuple[Moves, float]:
         """Make a move and learn from it. Also returns by how much its acceptance missed its aim."""
         before = crowd.positions.copy()
         acceptance = self.make(move, crowd, rng).acceptance
@@ -161,14 +161,14 @@ class Moves(Declaration):
             )
         return self._with(steps=tuple(steps), gains=tuple(gains)), miss
 
-    def sieved(self, crowd: Crowd, rng: np.random.Generator) -> "Moves":
+    def sieved(self, crowd: Crowd, rng: np.random.Generator) -> Moves:
         """With a sieve for the global proposals, if they fare poorly and one would help."""
         if self.sieve is None and self.gains[GLOBAL] >= _NO_SIEVE:
             return self
         # Proposals that have been through a sieve no longer show what one is worth.
         return self._with(sieve=fit_sieve(crowd, rng, on_trial=self.sieve is None))
 
-    def stirred(self, crowd: Crowd, rng: np.random.Generator, renewal: float, most: int) -> "Moves":
+    def stirred(self, crowd: Crowd, rng: np.random.Generator, renewal: float, most: int) -> Moves:
         """Move the crowd until about `renewal` of its variance has been replaced, or for `most` turns."""
         moves = self.tuned(GLOBAL, crowd, rng)[0]
         renewed, moves = moves.gains[GLOBAL], moves.sieved(crowd, rng)
@@ -182,7 +182,7 @@ class Moves(Declaration):
                 renewed += moves.gains[move] * len(walkers) / len(crowd)
         return moves
 
-    def settling(self, crowd: Crowd, rng: np.random.Generator) -> Iterator["Moves"]:
+    def settling(self, crowd: Crowd, rng: np.random.Generator) -> Iterator[Moves]:
         """Finish warm-up, until each step size is in its band."""
         moves = self
         if self.sampler.bare:

@@ -128,7 +128,7 @@ class Prior(Declaration):
         positions = self._law.draw(count, numpy_stream(seed, "prior"))
         return pd.DataFrame(self._law.states(positions), columns=self.variables)
 
-    def __and__(self, other: "Prior") -> "Prior":
+    def __and__(self, other: Prior) -> Prior:
         check_kind(other, "The prior after &", Prior, "GaussianPrior(mean, covariance)")
         return JointPrior((self, other))
 

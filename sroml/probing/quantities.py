@@ -37,11 +37,11 @@ class Quantity(Declaration):
         """(batch,)"""
         raise NotImplementedError
 
-    def _leaves(self) -> Iterator["Quantity"]:
+    def _leaves(self) -> Iterator[Quantity]:
         """The quantities that this one is made of by arithmetic."""
         yield self
 
-    def _policies(self) -> tuple["Policy", ...]:
+    def _policies(self) -> tuple[Policy, ...]:
         return ()
 
     def _differentiable(self) -> bool | None:
@@ -57,7 +57,7 @@ class Quantity(Declaration):
     def __repr__(self) -> str:
         return getattr(self, "name", type(self).__name__)
 
-    def named(self, name: str) -> "Quantity":
+    def named(self, name: str) -> Quantity:
         """The same quantity, under the name that summaries and plots will show."""
         return self._with(name=str(name))
 
@@ -91,37 +91,37 @@ class Quantity(Declaration):
 
     __gt__ = __lt__
 
-    def __add__(self, other: Any) -> "Quantity":
+    def __add__(self, other: Any) -> Quantity:
         return _combine("+", self, other)
 
-    def __radd__(self, other: Any) -> "Quantity":
+    def __radd__(self, other: Any) -> Quantity:
         return _combine("+", other, self)
 
-    def __sub__(self, other: Any) -> "Quantity":
+    def __sub__(self, other: Any) -> Quantity:
         return _combine("-", self, other)
 
-    def __rsub__(self, other: Any) -> "Quantity":
+    def __rsub__(self, other: Any) -> Quantity:
         return _combine("-", other, self)
 
-    def __mul__(self, other: Any) -> "Quantity":
+    def __mul__(self, other: Any) -> Quantity:
         return _combine("*", self, other)
 
-    def __rmul__(self, other: Any) -> "Quantity":
+    def __rmul__(self, other: Any) -> Quantity:
         return _combine("*", other, self)
 
-    def __truediv__(self, other: Any) -> "Quantity":
+    def __truediv__(self, other: Any) -> Quantity:
         return _combine("/", self, other)
 
-    def __rtruediv__(self, other: Any) -> "Quantity":
+    def __rtruediv__(self, other: Any) -> Quantity:
         return _combine("/", other, self)
 
-    def __pow__(self, other: Any) -> "Quantity":
+    def __pow__(self, other: Any) -> Quantity:
         return _combine("**", self, other)
 
-    def __neg__(self) -> "Quantity":
+    def __neg__(self) -> Quantity:
         return Arithmetic(f"-{_operand(self)}", "negative", (self,))
 
-    def __abs__(self) -> "Quantity":
+    def __abs__(self) -> Quantity:
         return Arithmetic(f"abs({self})", "abs", (self,))
 
 

@@ -39,7 +39,7 @@ class Run(Declaration):
     ess: float = math.nan
 
     @classmethod
-    def starting(cls, crowd: Crowd, moves: Moves) -> "Run":
+    def starting(cls, crowd: Crowd, moves: Moves) -> Run:
         return cls(moves, crowd.betas, crowd.positions[None], crowd.values[None], np.empty(0), np.empty(0))
 
     def passes(self, ess: float) -> bool:
@@ -53,7 +53,7 @@ class Run(Declaration):
     def crowd(self, target: Target) -> Crowd:
         return Crowd(target, self.positions[-1], self.values[-1], self.betas)
 
-    def continued(self, target: Target, ess: float, seed: int, *, until_surprised: bool = False) -> "Run":
+    def continued(self, target: Target, ess: float, seed: int, *, until_surprised: bool = False) -> Run:
         run, walkers = self, self.positions.shape[1]
         while not run.passes(ess) and not (until_surprised and run.surprised):
             if len(run.positions) * walkers > max(_KEPT_PER_EFFECTIVE * ess, 16 * walkers, 8192):
@@ -75,7 +75,7 @@ class Run(Declaration):
         shortfall = 1.08 * ess / self.ess - 1 if self.ess > 0 else 1.0
         return math.ceil(draws * min(max(shortfall, 0.1 if self.rhat <= MOST_RHAT else 0.5), 2))
 
-    def _advanced(self, target: Target, draws: int, seed: int) -> "Run":
+    def _advanced(self, target: Target, draws: int, seed: int) -> Run:
         from sroml.probing.kernel import CrowdKernel
 
         kernel = CrowdKernel(
@@ -95,7 +95,7 @@ class Run(Declaration):
             turns=self.turns + draws * self.thin,
         )._judged(target)
 
-    def _judged(self, target: Target) -> "Run":
+    def _judged(self, target: Target) -> Run:
         series = self.states(target.law)[:, :, target.law.free]
         energy = target.penalties(by_population(self.values)) @ (
             self.betas if self.betas.any() else target.scales

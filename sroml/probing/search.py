@@ -23,7 +23,7 @@ class Seen(NamedTuple):
     values: np.ndarray
     log_masses: np.ndarray
 
-    def part(self, chosen: np.ndarray) -> "Seen":
+    def part(self, chosen: np.ndarray) -> Seen:
         return Seen(*(column[chosen] for column in self))
 
 

@@ -1,7 +1,7 @@
 """Choosing rho on a validation window."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,11 @@ if TYPE_CHECKING:
     from sroml.problems.problem import DecisionProblem
     from sroml.problems.solution import Solution
 
-Problem = TypeVar("Problem", bound="DecisionProblem")
 DISTANCES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # how far the default radii move the outcomes
 HIGHER_IS_BETTER = ("mean", "sharpe")
 
 
-def calibrate(
+def calibrate[Problem: DecisionProblem](
     problem: Problem,
     outcomes: Any,
     start: Any,
@@ -50,7 +49,7 @@ def calibrate(
 
 
 def _score(
-    problem: "DecisionProblem", result: Backtest, metric: str | Callable[[Backtest], float] | None
+    problem: DecisionProblem, result: Backtest, metric: str | Callable[[Backtest], float] | None
 ) -> float:
     """Lower is better."""
     if callable(metric):
@@ -71,7 +70,7 @@ def _score(
     return sum(weight * term.value(whole, returns).item() for weight, term in terms)
 
 
-def _default_radii(problem: "DecisionProblem", nominal: "Solution") -> list[float]:
+def _default_radii(problem: DecisionProblem, nominal: Solution) -> list[float]:
     """Radii whose worst generator moves the first date's outcomes by about each of `DISTANCES`."""
     assert problem.ambiguity is not None
     if isinstance(problem.ambiguity.ball, OutcomeBall):

@@ -59,7 +59,7 @@ class Certificate(Declaration):
 
 
 @torch.no_grad()
-def certify(solution: "Solution", delta: float, draws: int | None, given: dict[str, float]) -> Certificate:
+def certify(solution: Solution, delta: float, draws: int | None, given: dict[str, float]) -> Certificate:
     from scipy.stats import t
 
     check_number(delta, "delta", least=0, most=1, strict=True)

@@ -68,7 +68,7 @@ class Date(Declaration):
 class Instance:
     """Dates whose contexts have one shape."""
 
-    def __init__(self, problem: "DecisionProblem", dates: Sequence[Date], settings: Settings) -> None:
+    def __init__(self, problem: DecisionProblem, dates: Sequence[Date], settings: Settings) -> None:
         self.problem, self.dates, self.settings = problem, dates, settings
         self.model: GenerativeModel = problem.generator
         self._programs: dict[tuple[Any, ...], Program] = {}

@@ -33,7 +33,7 @@ def open_dates(objective: Objective, dates: Tensor, programs: list[Program]) -> 
     points = objective.theta.new_tensor(np.array(starts))
     units = objective.theta.new_tensor(np.array([program.units for program in programs]))
     metrics, scales = _curvature(objective, dates, points, units)
-    return list(map(Opening, programs, starts, metrics.cpu().numpy(), scales.tolist()))
+    return list(map(Opening, programs, starts, metrics.cpu().numpy(), scales.tolist(), strict=True))
 
 
 def _nearest(program: Program, point: np.ndarray) -> np.ndarray:

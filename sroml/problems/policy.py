@@ -21,7 +21,7 @@ class ProblemPolicy(Policy):
     """Made by `problem.at`. Every state is solved on the same draws, so it always gives the same decision."""
 
     _: KW_ONLY
-    problem: "DecisionProblem" = None  # type: ignore[assignment]
+    problem: DecisionProblem = None  # type: ignore[assignment]
     history: Any = None
     covariates: Any = None
     holdings: Any = None
@@ -32,7 +32,7 @@ class ProblemPolicy(Policy):
     @classmethod
     def of(
         cls,
-        problem: "DecisionProblem",
+        problem: DecisionProblem,
         history: Any,
         covariates: Any,
         holdings: Any,

@@ -43,7 +43,7 @@ def _mean_correlation(draws: pd.DataFrame) -> pd.Series:
     return ((scores.mul(scores.sum(axis=1), axis=0).mean() - 1) / others).reindex(draws.columns)
 
 
-def text(solution: "Solution") -> str:
+def text(solution: Solution) -> str:
     state = "converged" if solution.converged else "NOT converged"
     lines = [f"Solution at rho = {solution.problem.rho:.4g} ({solution.algorithm}, {state})"]
     lines += [f"  {name:<18}{value:>13.6g}" for name, value in _losses(solution).items()]
@@ -56,11 +56,11 @@ def text(solution: "Solution") -> str:
     return "\n".join(lines + _caveats(solution))
 
 
-def plot(solution: "Solution", panel: str | None) -> "Figure":
+def plot(solution: Solution, panel: str | None) -> Figure:
     return draw_panels(_panels(solution), panel, height=3.0)
 
 
-def report(solution: "Solution", path: str | os.PathLike[str]) -> Path:
+def report(solution: Solution, path: str | os.PathLike[str]) -> Path:
     problem, certificate = solution.problem, solution.certificate()
     tables: dict[str, Any] = {
         "Decision": _decisions(solution),
@@ -103,7 +103,7 @@ def report(solution: "Solution", path: str | os.PathLike[str]) -> Path:
     )
 
 
-def _losses(solution: "Solution") -> dict[str, float]:
+def _losses(solution: Solution) -> dict[str, float]:
     robust = (
         {"worst-case loss": solution.worst_case_loss, "sharpness": solution.sharpness}
         if solution.problem.rho
@@ -112,7 +112,7 @@ def _losses(solution: "Solution") -> dict[str, float]:
     return {"nominal loss": solution.nominal_loss, **robust, "lower bound": solution.lower_bound}
 
 
-def _caveats(solution: "Solution") -> list[str]:
+def _caveats(solution: Solution) -> list[str]:
     caveats = []
     if solution.heuristic:
         caveats.append(
@@ -127,7 +127,7 @@ def _caveats(solution: "Solution") -> list[str]:
     return caveats
 
 
-def _sentences(solution: "Solution") -> list[str]:
+def _sentences(solution: Solution) -> list[str]:
     held = _largest_first(solution.decision)
     form = ".1%" if solution.instance.is_portfolio else ",.4g"
     largest = ", ".join(f"{label} ({value:{form}})" for label, value in held.iloc[:3].items())
@@ -153,20 +153,20 @@ def _largest_first(decision: pd.Series) -> pd.Series:
     return decision[decision != 0].sort_values(key=abs, ascending=False, kind="stable")
 
 
-def _decisions(solution: "Solution") -> pd.DataFrame:
+def _decisions(solution: Solution) -> pd.DataFrame:
     if not solution.problem.rho:
         return solution.decision.to_frame("nominal")
     return pd.DataFrame({"nominal": solution.path([0])[0].decision, "robust": solution.decision})
 
 
-def _panels(solution: "Solution") -> dict[str, Callable[[Any], None]]:
+def _panels(solution: Solution) -> dict[str, Callable[[Any], None]]:
     """Each panel's data is worked out only if it is drawn."""
     weights, rho = solution.instance.is_portfolio, solution.problem.rho
 
-    def along(read: Callable[["Solution"], Any]) -> pd.DataFrame:
+    def along(read: Callable[[Solution], Any]) -> pd.DataFrame:
         return pd.DataFrame({radius: read(other) for radius, other in solution.default_path.items()}).T
 
-    def losses(other: "Solution") -> dict[str, float]:
+    def losses(other: Solution) -> dict[str, float]:
         return {
             "nominal loss": other.nominal_loss,
             "worst-case loss": other.worst_case_loss,
@@ -189,7 +189,7 @@ def _panels(solution: "Solution") -> dict[str, Callable[[Any], None]]:
     return panels
 
 
-def _draw_losses(solution: "Solution") -> dict[str, np.ndarray]:
+def _draw_losses(solution: Solution) -> dict[str, np.ndarray]:
     instance, decision = solution.instance, solution.decision.to_numpy()
     names = ["fitted generator", "worst generator"][: 1 + bool(solution.problem.rho)]
     scenarios = {name: table.to_numpy() for name, table in zip(names, solution.scenarios(), strict=False)}

@@ -53,7 +53,7 @@ class Solution(Declaration):
     algorithm: str
     threshold: float
     heuristic: bool
-    problem: "DecisionProblem"
+    problem: DecisionProblem
     date: Date
     settings: Settings
     move: Tensor | None  # what the worst generator adds to the parameters that may move
@@ -126,7 +126,7 @@ class Solution(Declaration):
                 bar.update()
         return float(np.mean(shares))
 
-    def path(self, rhos: Sequence[float] | None = None, *, progress: bool = True) -> dict[float, "Solution"]:
+    def path(self, rhos: Sequence[float] | None = None, *, progress: bool = True) -> dict[float, Solution]:
         """The solution at each radius: by default zero, and from an eighth to four times this one."""
         if rhos is None:
             rhos = sorted({self.problem.rho * factor for factor in (0, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4)})
@@ -153,7 +153,7 @@ class Solution(Declaration):
         holdings, rates = self.instance.holdings(self.date), self.problem.loss.paid_rates(self.decision.index)
         return orders(self.decision, holdings, rates, value, prices, fractional)
 
-    def plot(self, panel: str | None = None) -> "Figure":
+    def plot(self, panel: str | None = None) -> Figure:
         """Panels "decision" and "losses"; if robust, also "decision_path" and "loss_path" over rho."""
         return presentation.plot(self, panel)
 
@@ -162,7 +162,7 @@ class Solution(Declaration):
         return presentation.report(self, path)
 
     @staticmethod
-    def side_by_side(results: dict[Any, "Solution"]) -> pd.DataFrame:
+    def side_by_side(results: dict[Any, Solution]) -> pd.DataFrame:
         """The decisions and their losses, one column each."""
         names = ["nominal_loss", "worst_case_loss", "sharpness", "lower_bound"]
         losses = pd.DataFrame(
@@ -180,7 +180,7 @@ class Solution(Declaration):
         return Instance(self.problem, [self.date], self.settings)
 
     @cached_property
-    def default_path(self) -> dict[float, "Solution"]:
+    def default_path(self) -> dict[float, Solution]:
         return self.path()
 
     @property
@@ -190,7 +190,7 @@ class Solution(Declaration):
 
 
 def solve_all(
-    problem: "DecisionProblem", dates: Sequence[Date], settings: Settings, progress: bool
+    problem: DecisionProblem, dates: Sequence[Date], settings: Settings, progress: bool
 ) -> list[Solution]:
     solutions = []
     with progress_bar("Solving", len(dates), show=progress, unit="date") as bar:

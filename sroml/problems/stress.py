@@ -25,7 +25,7 @@ class Stress(Declaration):
     weights: np.ndarray
 
     @classmethod
-    def added(cls, earlier: "Stress | None", source: Any, weight: float) -> "Stress":
+    def added(cls, earlier: Stress | None, source: Any, weight: float) -> Stress:
         """`weight` goes to the states of an explanation or a table, and the rest to what came before."""
         weight = check_number(weight, "The weight of a stress", least=0, most=1)
         if isinstance(source, Explanation):

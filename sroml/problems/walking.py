@@ -24,8 +24,8 @@ SEASONED = 250  # the rows that a new asset must have shown before a refit takes
 
 
 class ProblemRule(Rule):
-    declared: "DecisionProblem"
-    problem: "DecisionProblem"  # with the latest generator, and only that generator's assets
+    declared: DecisionProblem
+    problem: DecisionProblem  # with the latest generator, and only that generator's assets
     settings: Settings
     own_horizon: int | None
     window: int | None
@@ -117,7 +117,7 @@ class ProblemRule(Rule):
 
 
 def backtest(
-    problem: "DecisionProblem",
+    problem: DecisionProblem,
     outcomes: Any,
     settings: Settings,
     *,

@@ -107,7 +107,7 @@ def _histograms(axes: Axes, samples: Mapping[str, pd.Series], anchor: float) -> 
     entries: dict[str, Any] = {}
     for name, sample in samples.items():
         counts = np.histogram(sample, edges)[0]
-        entries[name] = axes.stairs(counts / max(counts.max(), 1), edges, **looks[name])
+        entries[name] = axes.stairs(counts / counts.max(initial=1), edges, **looks[name])
     if not math.isnan(anchor):
         entries["anchor"] = axes.axvline(anchor, color=INK, linestyle="--", linewidth=1.1)
     axes.set_yticks([])

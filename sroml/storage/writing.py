@@ -79,7 +79,7 @@ class Writer:
         try:
             maker, _, state, *items = value.__reduce_ex__(4)
             plain = maker.__name__ == "__newobj__" and isinstance(state, dict | None) and not any(items)
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             plain = False
         if not plain:
             raise InputError(

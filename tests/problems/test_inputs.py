@@ -151,7 +151,14 @@ def test_nothing_is_disturbed_and_threads_agree(network, returns):
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(lambda _: problem.solve(returns, draws=50), range(2)))
     assert all(solution.decision.equals(alone.decision) for solution in together)
-    assert all(map(np.array_equal, before, (torch.get_rng_state(), np.random.get_state()[1], network.theta)))
+    assert all(
+        map(
+            np.array_equal,
+            before,
+            (torch.get_rng_state(), np.random.get_state()[1], network.theta),
+            strict=True,
+        )
+    )
     assert returns.equals(copy)
 
 

@@ -135,7 +135,7 @@ def with_linear_rows(region: Region) -> Region:
         if not linear or [variable.id for variable in limit.variables()] != [weights.id]:
             return region
         slopes, upper = limit.expr.grad[weights], -np.ravel(limit.expr.value, order="F")
-        rows = np.reshape(slopes if np.isscalar(slopes) else slopes.toarray(), (weights.size, -1)).T
+        rows = np.asarray(slopes if np.isscalar(slopes) else slopes.toarray()).reshape(weights.size, -1).T
         lower = upper if isinstance(limit, cp.constraints.Equality) else np.full(len(upper), -np.inf)
         single = np.count_nonzero(rows, axis=1) == 1  # these are bounds, which hold exactly
         for row, *ends in zip(rows[single], lower[single], upper[single], strict=True):
