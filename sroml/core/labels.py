@@ -10,7 +10,7 @@ import torch
 from sroml.core.errors import InputError, listing
 from sroml.core.timeline import oldest_first
 
-_TOTAL_LOSS = -1.05  # with room for a period's interest, in excess returns
+TOTAL_LOSS = -1.05  # with room for a period's interest, in excess returns
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
@@ -184,8 +184,8 @@ def check_returns(table: pd.DataFrame, name: str) -> None:
     """Refuse prices and percentages where simple returns are wanted. NaN is passed over."""
     values = table.to_numpy()
     check_return_size(values, name)
-    if (values < _TOTAL_LOSS).any():
-        row, column = np.argwhere(values < _TOTAL_LOSS)[0]
+    if (values < TOTAL_LOSS).any():
+        row, column = np.argwhere(values < TOTAL_LOSS)[0]
         raise InputError(
             f"{name} is {values[row, column]:g} in column {table.columns[column]!r} at "
             f"{row_name(table.index[row])}, which is more than a total loss. Give simple returns as "

@@ -12,6 +12,7 @@ import pandas as pd
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import check_choice, check_count, check_number
+from sroml.core.kinds import marked_as_returns
 from sroml.core.months import as_months
 from sroml.core.seeds import numpy_stream
 from sroml.data.panel import MOST_VALUES, Panel
@@ -48,12 +49,12 @@ def load_returns(portfolios: str = "all") -> pd.DataFrame:
     The other 18 are sorted on size and value (S1V5 is small and cheap) or size and momentum (S5M5).
     """
     check_choice(portfolios, "portfolios", _PORTFOLIOS)
-    return _french().loc[:, _PORTFOLIOS[portfolios]]
+    return marked_as_returns(_french().loc[:, _PORTFOLIOS[portfolios]])
 
 
 def load_risk_free() -> pd.Series:
     """The one-month Treasury bill's return, by the month earned."""
-    return _french()["RF"].rename("risk_free")
+    return marked_as_returns(_french()["RF"].rename("risk_free"))
 
 
 def load_macro() -> pd.DataFrame:
@@ -124,7 +125,7 @@ class SimulatedMarket(Declaration):
     @property
     def returns(self) -> pd.DataFrame:
         """Month earned × asset."""
-        return self.panel.returns
+        return marked_as_returns(self.panel.returns)
 
 
 def simulate_market(

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from sroml.core.errors import InputError
+from sroml.core.kinds import marked_as_returns
 from sroml.data.files.cells import Options, Sheet, key
 from sroml.data.files.dates import looks_dated
 from sroml.data.files.table import Table, date_column, read_sheet
@@ -34,7 +35,7 @@ def read_french(path: Any, table: str | int = 0, **options: Any) -> pd.DataFrame
     values = chosen.numbers(chosen.numeric_columns())
     values = values.mask(values.isin(_MISSING))
     if not _CHARACTERISTIC.match(titles[position]):
-        values /= 100
+        values = marked_as_returns(values / 100)
     if period := _period(chosen):
         values.index = values.index.to_period(period).rename({"M": "month", "Y": "year"}[period])
     values = chosen.in_order(values)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, listing
+from sroml.core.kinds import marked_as_returns
 from sroml.core.labels import as_history, row_name
 from sroml.core.timeline import check_order
 from sroml.data.files.cells import Options, key
@@ -78,7 +79,7 @@ def to_returns(prices: Any) -> Any:
             f"prices is {table.iat[row, column]:g} in column {table.columns[column]!r} at "
             f"{row_name(table.index[row])}. Prices must be above zero, or NaN where there is none."
         )
-    returns = (table / table.shift() - 1).iloc[1:]
+    returns = marked_as_returns((table / table.shift() - 1).iloc[1:])
     return returns.iloc[:, 0].rename(prices.name) if isinstance(prices, pd.Series) else returns
 
 

@@ -1,0 +1,85 @@
+"""What outcomes are: returns, amounts or values. That is declared; the data can only rule a kind out."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sroml.core.errors import InputError, check_choice, listing
+from sroml.core.labels import TOTAL_LOSS, check_labels
+
+KINDS = ("returns", "amounts", "values")
+_MARK = "sroml_returns"
+
+type Kind = str | dict[Any, str] | None
+
+
+def checked_kind(kind: Any, name: str) -> Kind:
+    """One kind for all outcomes, a dict with one for some or all of them, or None."""
+    if isinstance(kind, Mapping | pd.Series):
+        for label, each in kind.items():
+            check_choice(each, f"{name} for {label!r}", KINDS)
+        return dict(kind.items())
+    if kind is not None:
+        check_choice(kind, f"{name}, unless it is a dict by outcome,", KINDS)
+    return kind
+
+
+def kinds_by_label(kind: Kind, labels: pd.Index) -> dict[Any, str]:
+    """The kind of each label that `kind` declares."""
+    if not isinstance(kind, dict):
+        return {} if kind is None else dict.fromkeys(labels, kind)
+    check_labels(pd.Index(list(kind)), labels, "kind", partial=True)
+    return kind
+
+
+def could_be_returns(values: np.ndarray) -> np.ndarray:
+    """For each column, whether simple returns are possible. NaN is passed over.
+
+    They are not if a row loses more than everything, if most moves are over 100%, or if all are whole.
+    """
+    values = np.nan_to_num(values)
+    mostly_large = 2 * (np.abs(values) > 1).sum(0) > (values != 0).sum(0)
+    return (values >= TOTAL_LOSS).all(0) & ~mostly_large & (values % 1 != 0).any(0)
+
+
+def kind_needed(labels: pd.Index, reason: str) -> InputError:
+    return InputError(
+        f"Declare what the outcomes {listing(labels)} are: {reason}. Give the generator kind='returns' "
+        "(fractions, which compound), kind='amounts' (which add, and are never negative) or kind='values' "
+        "(which add, and have any sign), or a dict with a kind for each outcome."
+    )
+
+
+def marked_as_returns[Table: (pd.DataFrame, pd.Series)](table: Table) -> Table:
+    """The table, with a note in its `attrs` that these very numbers are simple returns.
+
+    pandas hands `attrs` on through any arithmetic, so the note is a Bloom filter of the numbers. It goes on
+    fitting any of their rows and columns, and nothing computed from them. It is text, which Parquet can hold.
+    """
+    values = table.to_numpy(np.float64).ravel()
+    bits = np.zeros(8 * len(values) + 1024, bool)
+    bits[_places(values, len(bits))] = True
+    table = table.copy(deep=False)
+    table.attrs[_MARK] = base64.b64encode(np.packbits(bits)).decode()
+    return table
+
+
+def marked_returns(table: Any) -> dict[Any, str]:
+    """The kind "returns" for each column that still holds only numbers which `marked_as_returns` saw."""
+    if not isinstance(table, pd.DataFrame | pd.Series) or _MARK not in table.attrs:
+        return {}
+    bits = np.unpackbits(np.frombuffer(base64.b64decode(table.attrs[_MARK]), np.uint8))
+    floats = pd.DataFrame(table).select_dtypes(np.float64)
+    return {
+        label: "returns"
+        for label, values in zip(floats.columns, floats.to_numpy().T, strict=True)
+        if len(places := _places(values, len(bits))) and bits[places].all()
+    }
+
+
+def _places(values: np.ndarray, size: int) -> np.ndarray:
+    """Two places for each number. Gaps have none, and nor have the zeros that may fill them."""
+    return pd.util.hash_array(values[np.abs(values) > 0]).view(np.uint32) % np.int64(size)
