@@ -15,7 +15,7 @@ from sroml.storage.names import match
 from sroml.storage.reading import Reader
 from sroml.storage.writing import Writer
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 16 * 2**30
 
 
@@ -60,7 +60,9 @@ def load(path: str | os.PathLike[str], /, *code: Any, **named: Any) -> Any:
             handed = match(manifest["code"], code, named)
             records = json.loads(archive.read("records.json"))
             tensors = safetensors.torch.load(archive.read("numbers.safetensors"))
-            reader = Reader(records, tensors, lambda place: archive.read(f"{place}.skops"), handed)
+            reader = Reader(
+                records, tensors, lambda place: archive.read(f"{place}.skops"), handed, manifest["format"]
+            )
             return reader.read(manifest["root"])
     except InputError:
         raise

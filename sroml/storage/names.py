@@ -1,14 +1,10 @@
-"""The names by which a file refers to code: sroml's classes, torch's layers, and the user's own."""
+"""The names by which a file refers to code that is not sroml's: torch's layers, and the user's own."""
 
-import importlib
-import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-import sroml
-from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError
 
 # All that a file can name without the user handing it over. None of it touches files or the network.
@@ -40,28 +36,6 @@ ESTIMATOR_PARTS = tuple(
         "tree",
     )
 )
-
-
-def is_ours(kind: type) -> bool:
-    return issubclass(kind, Declaration) and kind.__module__.startswith("sroml.")
-
-
-def our_classes(base: type = Declaration) -> Iterator[type]:
-    kind: type
-    for kind in base.__subclasses__():
-        if is_ours(kind):
-            yield kind
-            yield from our_classes(kind)
-
-
-def our_class(name: str) -> type:
-    """A class is known by its bare name, so that it can move between modules."""
-    unread = pkgutil.walk_packages(sroml.__path__, "sroml.")
-    while (kind := next((kind for kind in our_classes() if kind.__name__ == name), None)) is None:
-        if (module := next(unread, None)) is None:
-            raise InputError(f"The file holds a {name}, which this release of sroml lacks; upgrade sroml.")
-        importlib.import_module(module.name)
-    return kind
 
 
 def name_of(code: Any) -> str:

@@ -1,6 +1,5 @@
 """Records back into objects. Only code that sroml lists, or that the user handed over, is reached."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,10 @@ import torch
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, listing
-from sroml.storage.names import TORCH, is_trusted, our_class
+from sroml.storage import format1
+from sroml.storage.classes import CLASSES
+from sroml.storage.layouts import fill
+from sroml.storage.names import TORCH, is_trusted
 from sroml.storage.values import KINDS
 
 
@@ -19,8 +21,10 @@ class Reader:
         tensors: dict[str, torch.Tensor],
         estimator: Callable[[int], bytes],
         code: dict[str, Any],
+        file_format: int,
     ) -> None:
         self.records, self.tensors, self.estimator, self.code = records, tensors, estimator, code
+        self._migrates = file_format == 1
         self._made: dict[int, Any] = {}
 
     def read(self, value: Any) -> Any:
@@ -36,7 +40,7 @@ class Reader:
     def _make(self, place: int, record: dict[str, Any]) -> Any:
         match record["kind"]:
             case "sroml":
-                return self._instance(place, our_class(record["name"]), record["fields"])
+                return self._ours(place, record["name"], record["fields"])
             case "instance":
                 return self._instance(place, self.read(record["class"]), record["fields"])
             case "named tuple":
@@ -55,11 +59,23 @@ class Reader:
                 return KINDS[kind].join(*self.read(record["parts"]))
         raise InputError(f"The file holds a {record['kind']}, which this release cannot read; upgrade sroml.")
 
+    def _ours(self, place: int, name: str, fields: dict[str, Any]) -> Any:
+        if self._migrates:
+            if name in format1.WORKING:
+                return self._fields(fields)
+            name = format1.RENAMED.get(name, name)
+        if name not in CLASSES:
+            raise InputError(f"The file holds a {name}, which this release of sroml lacks; upgrade sroml.")
+        return self._instance(place, CLASSES[name], fields)
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.read(value) for name, value in fields.items()}
+
     def _instance(self, place: int, kind: Any, fields: dict[str, Any]) -> Any:
         instance = self._made[place] = object.__new__(kind)  # known at once: a field may lead back to it
-        state = {name: self.read(value) for name, value in fields.items()}
+        state = self._fields(fields)
         if isinstance(instance, Declaration):
-            state = _with_defaults(kind, state)
+            return fill(instance, format1.migrated(kind, state) if self._migrates else state)
         if isinstance(instance, torch.nn.Module):
             torch.nn.Module.__init__(instance)
         getattr(instance, "__setstate__", vars(instance).update)(state)
@@ -78,21 +94,3 @@ class Reader:
                 f"An estimator in the file needs {listing(foreign)}; hand exactly that to sr.load."
             )
         return skops.io.loads(content, trusted=names)
-
-
-def _with_defaults(kind: Any, state: dict[str, Any]) -> dict[str, Any]:
-    """A field added since the file was written takes its default."""
-    fields = {field.name: field for field in dataclasses.fields(kind)}
-    if unknown := state.keys() - fields.keys():
-        raise InputError(
-            f"The file's {kind.__name__} has {listing(sorted(unknown))}, which this one lacks. "
-            "It was saved by a newer release; upgrade."
-        )
-    for name in fields.keys() - state.keys():
-        field = fields[name]
-        if field.default is field.default_factory is dataclasses.MISSING:
-            raise InputError(f"The file's {kind.__name__} lacks its {name}; save it again.")
-        state[name] = (
-            field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-        )
-    return state

@@ -10,7 +10,9 @@ import torch
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError
-from sroml.storage.names import TORCH, is_ours, is_trusted, name_of
+from sroml.storage.classes import NAMES
+from sroml.storage.layouts import to_stored
+from sroml.storage.names import TORCH, is_trusted, name_of
 from sroml.storage.values import KINDS
 
 _TORCH_NAMES = {id(member): name for name, member in TORCH.items()}
@@ -39,8 +41,13 @@ class Writer:
 
     def _record(self, value: Any, where: str, place: str) -> dict[str, Any]:
         kind = type(value)
-        if is_ours(kind):
-            return {"kind": "sroml", "name": kind.__name__, "fields": self._fields(value)}
+        if kind in NAMES:
+            return {"kind": "sroml", "name": NAMES[kind], "fields": self._fields(value)}
+        if kind.__module__.startswith("sroml.") and not isinstance(value, str):
+            raise InputError(
+                f"{where} holds a {kind.__name__}, one of sroml's working parts, which files do not hold. "
+                "Save the declaration or the result that it came from."
+            )
         if isinstance(value, Declaration | torch.nn.Module):
             return self._instance(value, where)
         if id(value) in _TORCH_NAMES:
@@ -67,11 +74,11 @@ class Writer:
         return self._instance(value, where)
 
     def _fields(self, value: Any) -> dict[str, Any]:
-        state = value.__getstate__() or {}
+        state = to_stored(value) if isinstance(value, Declaration) else value.__getstate__() or {}
         if isinstance(value, torch.nn.Module):  # its empty tables of hooks differ between releases of torch
             blank = vars(torch.nn.Module())
             state = {name: part for name, part in state.items() if name not in blank or part != blank[name]}
-        elif is_ours(type(value)) and "device" in state:
+        elif type(value) in NAMES and "device" in state:
             state["device"] = "cpu"  # where its tensors will be
         return {name: self.write(part, f"{type(value).__name__}.{name}") for name, part in state.items()}
 

@@ -190,8 +190,8 @@ def test_a_missing_field_takes_its_default_and_an_unknown_one_is_refused(path):
 
 def test_newer_truncated_damaged_and_foreign_files_are_refused(path):
     whole = sr.save(np.random.default_rng(0).normal(size=999), path).read_bytes()
-    rewrite(path, "manifest.json", lambda manifest: manifest.update(format=2))
-    with pytest.raises(sr.InputError, match="format 2, from a newer"):
+    rewrite(path, "manifest.json", lambda manifest: manifest.update(format=3))
+    with pytest.raises(sr.InputError, match="format 3, from a newer"):
         sr.load(path)
     flipped = whole[:4000] + bytes([whole[4000] ^ 1]) + whole[4001:]
     for content in (b"", whole[:30], whole[: len(whole) // 2], whole[:-1], flipped, pickle.dumps([1])):

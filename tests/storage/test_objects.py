@@ -1,61 +1,63 @@
-import importlib
 import json
-import pkgutil
+import zipfile
 
 import numpy as np
 import pytest
-import torch
-from sklearn.linear_model import Ridge
 
 import sroml as sr
+from sroml.core.declaration import Declaration
 from sroml.core.fingerprint import fingerprint
-from sroml.storage.names import our_classes
-from tests.storage import make_fixtures as made
-from tests.storage.make_fixtures import FIXTURES, KINDS, OWN_CODE, result
+from sroml.storage.classes import CLASSES
+from tests.storage.make_fixtures import FIXTURES, KINDS, OWN_CODE, SOLVED_AFRESH, result
 
 # The models are tiny and barely trained, and say so.
 pytestmark = pytest.mark.filterwarnings("ignore::sroml.core.errors.SromlWarning")
 
+RECORDED = {
+    f"{results.parent.name}/{kind}": expected
+    for results in sorted(FIXTURES.glob("*/results.json"))
+    for kind, expected in json.loads(results.read_text()).items()
+}
+
+
+def opened(name):
+    return sr.load(FIXTURES / f"{name}.sroml", *OWN_CODE)
+
+
+def classes_in(path):
+    with zipfile.ZipFile(path) as archive:
+        return {x["name"] for x in json.loads(archive.read("records.json")) if x["kind"] == "sroml"}
+
+
+def is_public(name):
+    return name.partition(".")[0] in sr.__all__
+
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_loaded_object_gives_the_same_results(kind, tmp_path):
-    original = KINDS[kind][0]()
-    loaded = sr.load(sr.save(original, tmp_path / "saved"), *OWN_CODE)
+    path = sr.save(original := KINDS[kind][0](), tmp_path / "saved")
+    assert all(name in CLASSES and is_public(name) for name in classes_in(path))
+    loaded = sr.load(path, *OWN_CODE)
     assert type(loaded) is type(original) and repr(loaded) == repr(original)
     np.testing.assert_array_equal(result(kind, loaded), result(kind, original))
 
 
-def with_covariates():
-    covariates = made.macro().shift(1).dropna()
-    returns = made.returns().loc[covariates.index]
-    model = sr.Gaussian().fit(returns, covariates)
-    return made.ALLOCATION.under(model).at(returns, covariates)
+@pytest.mark.parametrize("name", RECORDED)
+def test_old_files_give_their_results_and_can_be_saved_again(name, tmp_path):
+    kind = name.partition("/")[2]
+    again = sr.load(sr.save(opened(name), tmp_path / "saved"), *OWN_CODE)
+    tolerance = 1e-2 if kind in SOLVED_AFRESH else 1e-7
+    np.testing.assert_allclose(result(kind, again), RECORDED[name], rtol=1e-5, atol=tolerance)
 
 
-def torch_pipeline():
-    module = torch.nn.Sequential(torch.nn.Linear(50, 2), torch.nn.Tanh(), torch.nn.Linear(2, 1))
-    return made.pipeline(module)
-
-
-OTHERS = {
-    "panel": (lambda: made.market().panel[:"1985"], lambda panel: panel.returns),
-    "layer": (lambda: made.ALLOCATION.layer(made.returns().cov()), lambda layer: layer(made.returns())),
-    "policy of a problem": (with_covariates, lambda policy: policy(made.macro().iloc[-2:])),
-    "pipeline with an estimator": (lambda: made.pipeline(Ridge()), made.weights),
-    "pipeline with a module": (torch_pipeline, made.weights),
-    "pipeline's backtest": (
-        lambda: made.network().backtest(made.market().panel["1988":]),
-        lambda b: b.decisions,
-    ),
-    "certificate": (lambda: made.problem().solve(draws=64).certificate(), lambda found: found.bound),
-}
-
-
-@pytest.mark.parametrize("kind", OTHERS)
-def test_other_objects_give_the_same_results(kind, tmp_path):
-    make, outcome = OTHERS[kind]
-    loaded = sr.load(sr.save(original := make(), tmp_path / "saved"))
-    np.testing.assert_array_equal(outcome(loaded), outcome(original))
+@pytest.mark.parametrize("name", [name for name in RECORDED if name.endswith(("explanation", "ensemble"))])
+def test_old_explanations_extend(name):
+    earlier = opened(name)
+    later = earlier.extend(progress=False)
+    assert later.diagnostics.passed and later.diagnostics.ess >= int(2 * earlier.diagnostics.ess)
+    assert later.temperatures.equals(earlier.temperatures) and later.verdict == earlier.verdict
+    error = earlier.states.std() / earlier.diagnostics.ess**0.5
+    assert ((later.states.mean() - earlier.states.mean()).abs() < 4 * error).all()
 
 
 @pytest.mark.parametrize("kind", ["own_code", "solution", "network", "trees", "var_prior"])
@@ -65,16 +67,12 @@ def test_using_an_object_does_not_change_its_key_in_a_sweep(kind):
     assert fingerprint(original) == before
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_files_in_format_1_still_give_their_results(kind):
-    recorded = json.loads((FIXTURES / "format1" / "results.json").read_text())
-    loaded = sr.load(FIXTURES / "format1" / f"{kind}.sroml", *OWN_CODE)
-    solved = kind in ("problem", "own_code")  # these are solved afresh, to the solver's tolerance
-    np.testing.assert_allclose(result(kind, loaded), recorded[kind], rtol=1e-5, atol=1e-2 if solved else 1e-7)
+def test_files_name_every_public_class_and_no_other():
+    public = [getattr(sr, name) for name in sr.__all__]
+    assert {x for x in public if isinstance(x, type) and issubclass(x, Declaration)} <= {*CLASSES.values()}
+    assert [name for name in CLASSES if not is_public(name)] == []
 
 
-def test_no_two_classes_share_a_name():
-    for module in pkgutil.walk_packages(sr.__path__, "sroml."):
-        importlib.import_module(module.name)
-    names = [kind.__name__ for kind in set(our_classes())]
-    assert len(names) > 50 and [name for name in names if names.count(name) > 1] == []
+def test_a_working_part_is_not_saved_under_its_own_name(tmp_path):
+    with pytest.raises(sr.InputError, match="working parts"):
+        sr.save(opened("format1/network").inputs, tmp_path / "saved")
