@@ -36,19 +36,20 @@ class MoreauLayer:
         pick = sparse.eye_array(width, format="csr")
         weights = sparse.diags_array(covariance.variances**-0.5) @ pick[:count]
 
-        fixed = region.row_lower == region.row_upper
-        rows = sparse.csr_array(region.rows) @ weights
+        linear = region.first_rows(region.linear)
+        fixed = linear.row_lower == linear.row_upper
+        rows = sparse.csr_array(linear.rows) @ weights
         equal = [
             (sparse.csr_array(covariance.factors) @ weights - pick[count:norm], np.zeros(rank)),
-            (rows[fixed], region.row_upper[fixed]),
+            (rows[fixed], linear.row_upper[fixed]),
         ]
         # A cap that the budget already implies would only slow the solver down.
         implied = (region.lower >= 0).all() and fixed.any() and (region.upper >= 1).all()
         direct_bounds = direct == "bounds" and not region.lower.any()
-        below = [(rows[~fixed], region.row_upper[~fixed]), (-rows[~fixed], -region.row_lower[~fixed])]
+        below = [(rows[~fixed], linear.row_upper[~fixed]), (-rows[~fixed], -linear.row_lower[~fixed])]
         below += [] if implied else [(weights, region.upper)]
         below += [] if direct_bounds else [(-weights, -region.lower)]
-        for place, (centre, limit) in enumerate(region.distances):
+        for place, ((_, centre), limit) in enumerate(region.distances):
             sizes = pick[norm + bool(kappa) + count * place :][:count]
             below += [(weights - sizes, centre), (-weights - sizes, -centre)]
             below += [(sparse.csr_array(sizes.sum(0)[None]), np.array([limit]))]

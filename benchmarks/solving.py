@@ -12,6 +12,7 @@ from benchmarks.harness import data_file, seconds, show, timed
 from benchmarks.skfolio_peer import skfolio_weights
 from sroml.core.latent import latent_draws
 from sroml.decisions.outcomes import Latent
+from sroml.problems.oracle import Oracle
 from tests.problems import oracles
 
 UTILITY = sr.DecisionProblem(sr.QuadraticUtility(10), sr.Simplex())
@@ -36,11 +37,11 @@ def misses(problem, solutions):
     """How far a longer, independent ascent lifts the loss, as shares of the sharpness that it finds."""
     z, rows = latent_draws(1000, 8, 0), []
     for solution in solutions:
-        x, decision = solution.date.contexts[0], solution.decision
+        x, decision = solution.context[0], solution.decision
         worst = oracles.long_ascent(problem.model, x, z, problem.loss, decision, RHO)
         # Each search finds peaks that the other misses, so ours runs too, from 96 other starts.
-        adversary = solution.instance.adversary(solution.instance.objective())
-        move = adversary.worst_move(torch.tensor(decision.to_numpy())[None], solution.move, 1e-7, 48, turn=98)
+        oracle = Oracle(solution.compiled.adversary(solution.compiled.objective()), starts=48)
+        move = oracle.worst_move(torch.tensor(decision.to_numpy())[None], solution.move[None], (98, 99))
         wider = problem.model.with_parameters(problem.model.theta + move[0])
         scenarios = wider.generate(wider.theta[None], Latent(z), x[None]).values[0]
         worst = max(worst, problem.loss(decision, scenarios).item())

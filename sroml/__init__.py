@@ -84,6 +84,7 @@ from sroml.problems import (
     LpBall,
     Minimax,
     OutcomeBall,
+    ProximalBundle,
     RelativeBall,
     Solution,
 )
@@ -144,6 +145,7 @@ __all__ = [
     "PredictThenOptimize",
     "Prior",
     "Probe",
+    "ProximalBundle",
     "QuadraticUtility",
     "Quantity",
     "RegimeClassifier",

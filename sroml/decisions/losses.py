@@ -15,6 +15,7 @@ from sroml.core.declaration import Declaration, brief
 from sroml.core.errors import InputError, check_number
 from sroml.core.labels import as_table, as_vector, keep_labels
 from sroml.decisions.outcomes import Outcomes
+from sroml.decisions.region import Distance
 
 
 class BaseLoss(Declaration):
@@ -29,7 +30,7 @@ class BaseLoss(Declaration):
     theorem_caveat: ClassVar[str] = "is not known to be a mean over draws of a Lipschitz function"
 
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
-        """The loss before trading costs, for decisions (..., d). Batch axes broadcast."""
+        """The loss of decisions (..., d). Batch axes broadcast."""
         raise NotImplementedError
 
     @property
@@ -52,13 +53,17 @@ class BaseLoss(Declaration):
             **{name: keep_labels(x, labels, everyone) for name, x in self.__getstate__().items()}
         )
 
-    def cost_rates(self, labels: pd.Index) -> np.ndarray:
-        """The cost of each unit traded. It is apart from `value` so that its kink is solved exactly."""
-        return np.zeros(len(labels))
+    def holding(self, holdings: np.ndarray) -> Self:
+        """This aligned loss, for someone who holds these weights (..., d) before deciding."""
+        return self
+
+    def as_distance(self) -> Distance | None:
+        """The aligned loss in the form Σ weights·|w − centre|, if it has one. Solvers take that exactly."""
+        return None
 
     def paid_rates(self, labels: pd.Index) -> np.ndarray:
-        """What trading really costs. A weight on `TransactionCost` changes the decision, but not this."""
-        return np.sum([term.cost_rates(labels) for _, term in self.terms], axis=0)
+        """What each unit traded really costs. A weight on `TransactionCost` does not change this."""
+        return np.zeros(len(labels))
 
     def lipschitz(self, radius: float) -> dict[str, float]:
         """Known Lipschitz constants in the "decision" and the "outcome", for decisions up to this norm."""
@@ -67,24 +72,22 @@ class BaseLoss(Declaration):
     def realised(
         self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame, draws: int
     ) -> np.ndarray:
-        """The loss in each row of a backtest, with the cost of trading from that row's holdings."""
-        costs = (decisions - holdings).abs().to_numpy() @ self.cost_rates(decisions.columns)
-        return (
-            self.aligned(decisions.columns).in_each_row(decisions.to_numpy(), outcomes.to_numpy(), draws)
-            + costs
-        )
+        """The loss in each row of a backtest, which starts from that row's holdings."""
+        tables = (table.to_numpy() for table in (decisions, outcomes, holdings))
+        return self.aligned(decisions.columns).in_each_row(*tables, draws=draws)
 
-    def in_each_row(self, decisions: np.ndarray, outcomes: np.ndarray, draws: int) -> np.ndarray:
+    def in_each_row(
+        self, decisions: np.ndarray, outcomes: np.ndarray, holdings: np.ndarray, *, draws: int
+    ) -> np.ndarray:
         """The loss if each row of outcomes were certain. A user's loss sees it as `draws` equal draws."""
         copies = 1 if all(term.paired for _, term in self.terms) else draws
         rows = torch.tensor(outcomes)[:, None].expand(-1, copies, -1)
         decided = torch.tensor(decisions).expand(len(rows), -1)
-        size = max(10_000_000 // rows[0].numel(), 1)
+        held, size = np.broadcast_to(holdings, decided.shape), max(10_000_000 // rows[0].numel(), 1)
+        parts = [slice(first, first + size) for first in range(0, len(rows), size)]
         with torch.no_grad():
-            parts = [
-                self.value(w, Outcomes(y)) for w, y in zip(decided.split(size), rows.split(size), strict=True)
-            ]
-        return torch.cat(parts).numpy()
+            values = [self.holding(held[part]).value(decided[part], Outcomes(rows[part])) for part in parts]
+        return torch.cat(values).numpy()
 
     def __call__(self, decision: Any, outcomes: Any, holdings: Any = 0.0) -> Tensor:
         """The loss of a decision (d,) on draws (draws, n)."""
@@ -97,9 +100,8 @@ class BaseLoss(Declaration):
             labels = decision.index if isinstance(decision, pd.Series) else pd.RangeIndex(len(decision))
         if not isinstance(decision, Tensor):
             decision = outcomes.new_tensor(as_vector(decision, "decision", labels))
-        traded = (decision - decision.new_tensor(as_vector(holdings, "holdings", labels, missing=0))).abs()
-        costs = traded @ decision.new_tensor(self.cost_rates(labels))
-        return self.aligned(labels).value(decision, Outcomes(outcomes)) + costs
+        held = as_vector(holdings, "holdings", labels, missing=0)
+        return self.aligned(labels).holding(held).value(decision, Outcomes(outcomes))
 
     def __add__(self, other: Any) -> BaseLoss:
         if isinstance(other, numbers.Real) and other == 0:  # lets `sum` work
@@ -138,8 +140,8 @@ class LossSum(BaseLoss):
         return all(weight == 0 or (weight > 0 and term.is_convex) for weight, term in self.parts)
 
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
-        first, *others = (weight * term.value(decision, outcomes) for weight, term in self.parts)
-        return sum(others, first)
+        values = [weight * term.value(decision, outcomes) for weight, term in self.parts]
+        return sum(values[1:], values[0]) if values else decision.new_zeros(decision.shape[:-1])
 
     def aligned(self, labels: pd.Index) -> Self:
         return self._with(parts=tuple((weight, term.aligned(labels)) for weight, term in self.parts))
@@ -147,11 +149,11 @@ class LossSum(BaseLoss):
     def among(self, labels: pd.Index, everyone: pd.Index) -> Self:
         return self._with(parts=tuple((weight, term.among(labels, everyone)) for weight, term in self.parts))
 
-    def cost_rates(self, labels: pd.Index) -> np.ndarray:
-        rates = np.sum([weight * term.cost_rates(labels) for weight, term in self.parts], axis=0)
-        if (rates < 0).any():
-            raise InputError(f"{self!r} pays for trading; give TransactionCost a positive weight.")
-        return rates
+    def holding(self, holdings: np.ndarray) -> Self:
+        return self._with(parts=tuple((weight, term.holding(holdings)) for weight, term in self.parts))
+
+    def paid_rates(self, labels: pd.Index) -> np.ndarray:
+        return np.sum([term.paid_rates(labels) for _, term in self.parts], axis=0)
 
     def __repr__(self) -> str:
         return " + ".join(
@@ -195,16 +197,25 @@ class Loss(BaseLoss):
         batch = torch.broadcast_shapes(decision.shape[:-1], draws.shape[:-2])
         decisions = decision.expand(*batch, -1).reshape(-1, decision.shape[-1])
         draws = draws.expand(*batch, -1, -1).reshape(-1, *draws.shape[-2:])
+        values = self._of_each(decisions, draws).reshape(*batch, -1)
+        if values.shape[-1] > 1:
+            return outcomes.expectation(values)
+        if outcomes.weights is not None:
+            raise InputError(
+                f"The loss {brief(self.f)} gives one number for all draws, but these draws have unequal "
+                "weights. Return one number for each draw."
+            )
+        return values[..., 0]
+
+    def _of_each(self, decisions: Tensor, draws: Tensor) -> Tensor:
         if len(decisions) > 1:
             try:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "There is a performance drop")
-                    return torch.vmap(self._of_one)(decisions, draws).reshape(batch)
+                    return torch.vmap(self._of_one)(decisions, draws)
             except RuntimeError, InputError:
                 pass  # it branches on values; a real fault shows again below
-        return torch.stack([self._of_one(*pair) for pair in zip(decisions, draws, strict=True)]).reshape(
-            batch
-        )
+        return torch.stack([self._of_one(*pair) for pair in zip(decisions, draws, strict=True)])
 
     def _of_one(self, decision: Tensor, draws: Tensor) -> Tensor:
         try:
@@ -224,8 +235,19 @@ class Loss(BaseLoss):
                 f"The loss {brief(self.f)} returned shape {tuple(loss.shape)} for {len(draws)} draws; "
                 "return one number, or one for each draw."
             )
-        return loss.to(decision.dtype).mean()
+        return loss.to(decision.dtype).flatten()
 
 
 def as_loss(loss: Any) -> BaseLoss:
     return loss if isinstance(loss, BaseLoss) else Loss(loss)
+
+
+def split_distances(loss: BaseLoss) -> tuple[BaseLoss, tuple[Distance, ...]]:
+    """An aligned loss as the sum of its convex terms that are distances, and the rest."""
+    rest, distances = [], []
+    for weight, term in loss.terms:
+        if weight < 0 or (distance := term.as_distance()) is None:
+            rest.append((weight, term))
+        elif weight and distance.weights.any():
+            distances.append(distance._replace(weights=weight * distance.weights))
+    return loss if len(rest) == len(loss.terms) else LossSum(tuple(rest)), tuple(distances)

@@ -1,6 +1,5 @@
 """When a limit on turnover gives way in a backtest, which cannot stop to ask."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ import pandas as pd
 from sroml.core.errors import warn
 from sroml.core.labels import row_name
 from sroml.decisions.feasible_sets import FeasibleSet
-from sroml.decisions.program import Program
-from sroml.decisions.region import Region
+from sroml.decisions.projection import closest, project
+from sroml.decisions.region import Distance, Region
 from sroml.decisions.standard_sets import Turnover
 
 
@@ -33,8 +32,7 @@ def within_reach(
 
 def _least_turnover(region: Region, holdings: np.ndarray) -> float:
     """The least Σ|Δw| that leads from the holdings into the region, leaving aside its cardinality."""
-    plain = Program.without_costs(region)
-    if (start := plain.nearest(holdings)) is None:
+    if (inside := project(region, holdings)) is None:
         return 0.0
-    trading = replace(plain, rates=np.ones(len(holdings)), holdings=holdings)
-    return trading.costs(trading.cheapest(start))
+    turnover = Distance(np.ones(len(holdings)), holdings)
+    return turnover(closest(region, turnover, inside))

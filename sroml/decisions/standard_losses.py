@@ -1,6 +1,7 @@
 """The built-in losses."""
 
 import math
+from dataclasses import field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sroml.core.errors import check_choice, check_number
 from sroml.core.labels import as_matrix, as_vector, check_amounts
 from sroml.decisions.losses import BaseLoss
 from sroml.decisions.outcomes import Outcomes
+from sroml.decisions.region import Distance
 
 RUIN = 1e-3  # the wealth below which LogUtility continues as a straight line
 
@@ -88,6 +90,10 @@ class CVaR(PortfolioLoss):
 
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
         losses = -outcomes.portfolio(decision)
+        if outcomes.weights is not None:
+            worst, order = losses.sort(descending=True)
+            chances = outcomes.weights.expand_as(losses).gather(-1, order) / (1 - self.level)
+            return (worst * (1 - chances.cumsum(-1) + chances).relu().minimum(chances)).sum(-1)
         tail = (1 - self.level) * losses.shape[-1]
         worst = losses.topk(math.ceil(tail)).values
         return (worst.sum(-1) - (math.ceil(tail) - tail) * worst[..., -1]) / tail  # the last counts in part
@@ -103,7 +109,7 @@ class LogUtility(PortfolioLoss):
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
         returns = outcomes.portfolio(decision)
         survived = returns.clamp_min(RUIN - 1)
-        return ((survived - returns) / RUIN - survived.log1p()).mean(-1)
+        return outcomes.expectation((survived - returns) / RUIN - survived.log1p())
 
 
 class ExponentialUtility(PortfolioLoss):
@@ -115,27 +121,38 @@ class ExponentialUtility(PortfolioLoss):
         check_number(self.risk_aversion, "ExponentialUtility's risk_aversion", least=0, strict=True)
 
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
-        return torch.expm1(-self.risk_aversion * outcomes.portfolio(decision)).mean(-1) / self.risk_aversion
+        losses = torch.expm1(-self.risk_aversion * outcomes.portfolio(decision))
+        return outcomes.expectation(losses) / self.risk_aversion
 
 
 class TransactionCost(PortfolioLoss):
     """rate·Σ|Δw|, from the current holdings. The rate is one fraction, or one for each asset."""
 
     rate: Any
+    holdings: Any = field(default=0.0, init=False, repr=False)
 
     needs_holdings: ClassVar[bool] = True
     theorem_caveat: ClassVar[str] = ""
 
     def lipschitz(self, radius: float) -> dict[str, float]:
-        return {"decision": 0.0, "outcome": 0.0}
+        return {"decision": float(np.linalg.norm(self.rate)), "outcome": 0.0}
 
     def _check(self) -> None:
         check_amounts(self.rate, "TransactionCost's rate")
 
-    def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
-        return 0 * (decision.sum(-1) + outcomes.mean.sum(-1))
+    def aligned(self, labels: pd.Index) -> Self:
+        return self._with(rate=self.paid_rates(labels), holdings=np.zeros(len(labels)))
 
-    def cost_rates(self, labels: pd.Index) -> np.ndarray:
+    def holding(self, holdings: np.ndarray) -> Self:
+        return self._with(holdings=holdings)
+
+    def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
+        return (decision - decision.new_tensor(self.holdings)).abs() @ decision.new_tensor(self.rate)
+
+    def as_distance(self) -> Distance:
+        return Distance(self.rate, self.holdings)
+
+    def paid_rates(self, labels: pd.Index) -> np.ndarray:
         return as_vector(self.rate, "TransactionCost's rate", labels)
 
 
@@ -164,7 +181,7 @@ class Newsvendor(BaseLoss):
         return self._with(**{name: as_vector(cost, f"Newsvendor's {name}", labels) for name, cost in costs})
 
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:
-        short = (outcomes.values - decision.unsqueeze(-2)).relu().mean(-2)
+        short = outcomes.column_means((outcomes.values - decision.unsqueeze(-2)).relu())
         left_over = short + decision - outcomes.mean
         return short @ decision.new_tensor(self.underage) + left_over @ decision.new_tensor(self.overage)
 

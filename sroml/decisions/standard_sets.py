@@ -1,5 +1,6 @@
 """The built-in feasible sets."""
 
+import difflib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from sroml.core.errors import InputError, check_count, check_number
+from sroml.core.errors import InputError, check_count, check_number, listing
 from sroml.core.labels import as_vector, check_labels, check_unique, keep_labels
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.region import Region
@@ -36,10 +37,21 @@ class Bounds(FeasibleSet):
             if isinstance(bounds, Mapping | pd.Series):
                 labels = pd.Index(list(bounds.keys()))
                 if not labels.isin(outcomes).any():
+                    self._check_not_mistyped(labels, outcomes)
                     return labels
             elif np.ndim(bounds) == 1 and len(bounds) != len(outcomes):
                 return pd.RangeIndex(len(bounds))
         return None
+
+    def _check_not_mistyped(self, labels: pd.Index, outcomes: pd.Index) -> None:
+        """A lone decision broadcasts against any outcomes, so no later error would show the slip."""
+        names = [str(outcome).casefold() for outcome in outcomes]
+        alike = all(difflib.get_close_matches(str(label).casefold(), names, 1, 0.8) for label in labels)
+        if alike or len(labels) == 1 < len(outcomes):
+            raise InputError(
+                f"{self!r} has bounds for {listing(labels)}, but the outcomes are {listing(outcomes)}. "
+                f"Correct the labels or, for decisions of their own, pass decisions={labels.tolist()!r}."
+            )
 
 
 class Simplex(Bounds):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sroml.decisions.program import Program
+from sroml.decisions.projection import project
 from sroml.decisions.region import Region
 
 SLACK = 1e-12
@@ -16,14 +16,14 @@ def has_point(region: Region) -> bool:
     if _is_plain(region):
         least, most = region.lower.sum(), region.upper.sum()
         return bool((least <= region.row_upper + SLACK).all() and (most >= region.row_lower - SLACK).all())
-    point = Program.without_costs(region).nearest(np.zeros(len(region.labels)))
+    point = project(region, np.zeros(len(region.labels)))
     return point is not None and (region.cardinality is None or choose_support(region, point) is not None)
 
 
 def _is_plain(region: Region) -> bool:
     """Whether there are only bounds and at most one budget."""
     budget = len(region.rows) <= 1 and bool((region.rows == 1).all())
-    return budget and not (region.distances or region.custom or region.cardinality)
+    return budget and not (len(region.centres) or region.custom or region.cardinality)
 
 
 def on_support(region: Region, signs: np.ndarray) -> Region:
@@ -74,7 +74,7 @@ def _search_support(region: Region, wish: np.ndarray) -> np.ndarray | None:
         if has_point(on_support(region, signs)):
             return signs
         outside = np.asarray(w.value)
-        inside = Program.without_costs(region).nearest(outside)
+        inside = project(region, outside)
         assert inside is not None
         limits.append((outside - inside) @ (w - inside) <= 0)
         limits.append(

@@ -1,10 +1,12 @@
-"""Decision problems, ambiguity, the two robust algorithms, and solutions."""
+"""Decision problems, ambiguity, the robust algorithms, and solutions."""
 
-from sroml.problems.algorithms import FirstOrder, Minimax
 from sroml.problems.balls import Ambiguity, Ball, Ellipsoid, L2Ball, LpBall, RelativeBall
 from sroml.problems.certificate import Certificate
+from sroml.problems.first_order import FirstOrder
+from sroml.problems.minimax import Minimax
 from sroml.problems.outcome_ball import OutcomeBall
 from sroml.problems.problem import DecisionProblem
+from sroml.problems.proximal_bundle import ProximalBundle
 from sroml.problems.solution import Solution
 
 __all__ = [
@@ -18,6 +20,7 @@ __all__ = [
     "LpBall",
     "Minimax",
     "OutcomeBall",
+    "ProximalBundle",
     "RelativeBall",
     "Solution",
 ]

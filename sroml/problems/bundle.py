@@ -1,181 +1,178 @@
-"""The decision's side of a solve, for one date: a variable-metric proximal bundle method.
+"""The decision's side of the proximal bundle method, for one date.
 
-Each generator met leaves a tangent plane of its loss. For a convex loss every plane lies below the worst-case
-loss everywhere, so the planes both guide the next step and prove the lower bound.
+Each step minimises the highest cut plus proximity·½·δᵀ·metric·δ. A trial that gains enough of what the cuts
+predicted becomes the centre, which is a serious step. Any other trial only leaves its cuts: a null step.
 """
 
 import numpy as np
 
 from sroml.core.errors import InputError
-from sroml.decisions.program import Program, Step
+from sroml.decisions.master import MasterProblem, Step
+from sroml.problems.cuts import Cuts
+from sroml.problems.metric import bfgs_update, evened_out
 
-CROWDED = 5
-STIFFEST = 1e18
-SHARPEST = 1e3  # one step may show a bend this many times the metric's whole; a sharper one is a kink
+# Kiwiel's proximity control. A step's gain is judged as a share of its predicted decrease.
+SERIOUS, AMPLE, DIRE = 0.05, 0.7, -2.0
+LENGTHEN, SHORTEN, RETREAT = 1 / 3, 1.3, 10.0  # factors on the proximal parameter
+LEAST_PROXIMITY, MOST_AT_A_KINK, MOST_PROXIMITY = 1e-9, 1e3, 1e18
+LOOK_FURTHER = 1 / 5  # the bound tightens only once the cuts are known far from the centre
+SMOOTH_CUTS = 5  # where more cuts meet, what looks like curvature is a kink, which they already describe
+STALLS = 6  # steps in a row that predict no decrease above rounding, after which it gives up
+IDLE_STEPS = 10  # steps in a row that predict too little to matter, after which the metric is suspect
+UNBOUNDED = 1e9  # a step of this many units shows that there is no minimum
 
 
 class Bundle:
-    """The best decision so far (the centre), the planes, and a metric that learns the curvature.
+    """The best decision so far (the centre), the cuts, and the metric, for a convex loss.
 
-    Values leave out trading costs, except in `total` and `lower_bound`.
+    Values leave out the costs that the master problem holds, except in `total` and `lower_bound`.
     """
 
-    def __init__(self, program: Program, start: np.ndarray, metric: np.ndarray, convex: bool) -> None:
-        self.program, self.centre, self.metric, self.convex = program, start, metric, convex
-        self.value, self.lower_bound, self.gap, self.promise = -np.inf, -np.inf, np.inf, np.inf
-        self.stiffness, self.steps, self.stalls, self.kinked = 1.0, 0, 0, False
-        self.idle = 0  # steps in a row that promised nothing, and left the gap open
-        self.opening_metric, self.gentlest = metric, np.inf  # the least that the loss has sloped, in units
-        self.puzzled = False  # the last plane lies too high at the centre to be believed
-        self.doubt = np.inf if convex else 0.0  # a plane this far above the loss found is still believed
+    def __init__(self, master: MasterProblem, metric: np.ndarray, first: Cuts) -> None:
+        self.master, self.first_metric, self.metric, self.proximity = master, metric, metric, 1.0
+        self.centre, self.at_centre, self.value = first.points[0], first, first.values.max()
+        self.cuts, self.gentlest = first.take(first.values > -np.inf), np.inf
+        self.lower_bound, self.gap, self.predicted = -np.inf, np.inf, np.inf
+        self.steps = self.stalls = self.idle = 0
+        self.at_a_kink = False
         self.last: Step | None = None
-        # Rows of [value, slope, point]: all the planes, and those of the generators held at the centre.
-        self.planes = self.held = np.empty((0, 1 + 2 * len(start)))
+        self._note_slope(first)
 
     @property
     def total(self) -> float:
-        return self.value + self.program.costs(self.centre)
+        return self.value + self.master.cost(self.centre)
 
     @property
     def found(self) -> float:
-        """The worst loss that the adversary reached at the centre."""
-        return self.held[:, 0].max()
+        """The worst loss that the oracle reached at the centre. `value` is higher if a cut proves more."""
+        return self.at_centre.values.max()
 
-    @property
-    def slope(self) -> np.ndarray:
-        return self.held[self.held[:, 0].argmax(), 1 : 1 + len(self.centre)]
-
-    def learn(self, values: np.ndarray, slopes: np.ndarray) -> None:
-        """Take in the losses of some generators at the centre. An empty place has the value −∞."""
-        if not self.convex and len(self.held) and values.max() > self.found + self.doubt:
-            self.stiffness, self.stalls = min(self.stiffness, 1.0), 0  # it was the adversary that had lagged
-        self.held = self._add(self.centre, values, slopes)
-        if values.max() > self.value + 2 * self.gap:  # the steps that led here were too bold
-            self.metric, self.stiffness, self.stalls = self.opening_metric, 1.0, 0
-        self.value = max(self.value, values.max())
+    def learn(self, cuts: Cuts) -> None:
+        """Take in a new answer at the centre."""
+        if cuts.values.max() > self.value + 2 * self.gap:
+            self._forget_curvature()
+        self.at_centre, self.cuts = cuts, self.cuts.joined(cuts)
+        self.value = max(self.value, cuts.values.max())
 
     def propose(self, tolerance: float) -> np.ndarray | None:
         """The next decision to try, or None if none can beat the centre by more than the tolerance."""
-        if not self.convex and tolerance < np.inf:
-            self.doubt = 3 * tolerance
-        slopes, offsets = self._model()
-        step = self.last = self.program.step(
-            self.centre, self.stiffness * self.metric, slopes, offsets, self.last
-        )
-        if step is None:
-            self.stiffness *= 10
-            return self.centre if self.stiffness < 1e6 else None
-        height = (offsets + slopes @ (step.point - self.centre)).max()
-        self.promise = self.program.costs(self.centre) - self.program.costs(step.point) - height
-        if self.convex and self.promise <= tolerance:
-            self.lower_bound = max(self.lower_bound, self.total + step.bound())
-        # Without convexity no bound exists, and what the planes still promise must do.
-        self.gap = (
-            self.total - self.lower_bound if self.convex else 10 * self.promise * max(self.stiffness, 1)
-        )
-        self.stalls = self.stalls + 1 if self.promise <= 1e-15 * abs(self.value) else 0
-        if (
-            self.convex
-            and self.gap > tolerance
-            and (self.stalls or (self.kinked and self.promise < tolerance / 3))
+        offsets = self._offsets(tolerance)
+        while not (
+            step := self.master.step(
+                self.centre, self.proximity * self.metric, self.cuts.slopes, offsets, self.last
+            )
         ):
-            self.stiffness = max(self.stiffness / 5, 1e-9)  # look further, which tightens the bound
-        self.idle = self.idle + 1 if self.promise <= tolerance < self.gap else 0
-        if self.convex and (self.stalls == 2 or self.idle % 10 == 9):
-            self._even_out_metric()
-        self.steps += 1
-        if np.abs(step.point / self.program.units).max() > 1e9:
+            if (proximity := self.proximity * RETREAT) > MOST_AT_A_KINK**2:
+                return None
+            self.proximity, self.last = proximity, None
+        if np.abs(step.point / self.master.units).max() > UNBOUNDED:
             raise InputError(
                 "The loss falls without limit on this feasible set. Bound it, as with sr.Box or sr.Leverage."
             )
-        if len(offsets) > (room := 20 + min(3 * len(self.centre), 500)):
-            needed = step.weights > 0
-            needed[-room // 2 :] = needed[np.argsort(offsets)[-room // 4 :]] = True
-            self.planes = self.planes[needed]
-        return None if self.gap <= tolerance or self.stalls > 6 else step.point
+        height = (offsets + self.cuts.slopes @ (step.point - self.centre)).max()
+        self.predicted = self.master.cost(self.centre) - self.master.cost(step.point) - height
+        self.stalls = self.stalls + 1 if self.predicted <= 1e-15 * abs(self.value) else 0
+        self.last, self.cuts = step, self.cuts.pruned(step.weights, offsets)
+        self._measure_gap(step, tolerance)
+        return None if self.gap <= tolerance or self.stalls > STALLS else step.point
 
-    def judge(self, trial: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> bool:
-        """Take in the same generators' losses at the trial, and say whether it became the centre."""
-        worst, self.puzzled = int(values.argmax()), False
-        if not np.isfinite(values[worst] + slopes[worst].sum()):  # outside the domain of a user's loss
-            self.stiffness = min(10 * self.stiffness, STIFFEST)
+    def accepts(self, cuts: Cuts) -> bool:
+        """Take in the answer at a trial, and say whether the step was serious."""
+        self.steps += 1
+        worst, trial, units = int(cuts.values.argmax()), cuts.points[0], self.master.units
+        value, slope = cuts.values[worst], cuts.slopes[worst]
+        if not np.isfinite(value + slope.sum()):  # outside the domain of a user's loss
+            self._scale_proximity(RETREAT)
             return False
-        planes = self._add(trial, values, slopes)
-        # Where many planes meet, what looks like curvature is a kink, which the planes already describe.
-        crowded = self.last is not None and np.count_nonzero(self.last.weights) > CROWDED
-        smooth = not crowded and self._learn_curvature(self.held[worst], planes[worst])
-        self.kinked = not smooth
-        gain = self.total - values[worst] - self.program.costs(trial)
-        gain = min(gain, self.promise)  # the planes may know better than an adversary that stopped short
-        rounding = 1e-14 * (abs(self.value) + np.abs(slopes[worst]) @ np.abs(trial))
-        if gain < 0.05 * self.promise - rounding:
-            at_centre = values[worst] + slopes[worst] @ (self.centre - trial)
-            self.puzzled = not self.convex and at_centre > self.found + self.doubt
-            if self.puzzled:  # this plane will be lowered, so only a shorter step avoids the trial
-                self.stiffness = min(4 * self.stiffness, STIFFEST)
-            elif not smooth and gain < -2 * self.promise:
-                self.stiffness = min(self.stiffness * 1.3, 1e3)
+        self._note_slope(cuts)
+        self._learn_curvature(cuts, worst)
+        # The cuts may know better than an oracle that stopped short.
+        gain = min(self.total - value - self.master.cost(trial), self.predicted)
+        gain += 1e-14 * (abs(self.value) + np.abs(slope) @ np.abs(trial))
+        if gain < SERIOUS * self.predicted:
+            self.cuts = self.cuts.joined(cuts)
+            self._after_null_step(cuts, gain)
             return False
-        if not smooth and gain > 0.7 * self.promise - rounding:
-            self.stiffness = max(self.stiffness / 3, 1e-9)
-        self.centre, self.held = trial, planes
-        self.value = values[worst]
-        self._forget_twins(slopes[worst], int((values > -np.inf).sum()))
+        if self.at_a_kink and gain > AMPLE * self.predicted:
+            self._scale_proximity(LENGTHEN)
+        self.cuts = self.cuts.without_duplicates(slope, units).joined(cuts)
+        self.centre, self.at_centre, self.value = trial, cuts, value
         return True
 
-    def _add(self, point: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        planes = np.empty((len(values), self.planes.shape[1]))
-        planes[:, 0], planes[:, 1 : 1 + len(point)], planes[:, 1 + len(point) :] = values, slopes, point
-        self.planes = np.concatenate([self.planes, planes[values > -np.inf]])
-        self.gentlest = min(self.gentlest, np.abs(slopes[values.argmax()] * self.program.units).max())
-        return planes
+    def contradicts_centre(self, cuts: Cuts) -> bool:
+        """Whether these cuts lie too high at the centre to be believed. A convex loss's never do."""
+        return False
 
-    def _forget_twins(self, slope: np.ndarray, newest: int) -> None:
-        """Older planes that all but equal the centre's add nothing, and would blur the last digits."""
-        units = self.program.units
-        apart = np.abs(self.planes[:, 1 : 1 + len(slope)] - slope) @ units > 1e-4 * (np.abs(slope) @ units)
-        apart[-newest:] = True
-        self.planes = self.planes[apart]
+    def _offsets(self, tolerance: float) -> np.ndarray:
+        """Each cut's height at the centre, relative to the centre's value."""
+        heights = self.cuts.heights(self.centre)
+        self.value = max(self.value, heights.max())
+        return heights - self.value
 
-    def _model(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each plane's slope, and its height at the centre relative to the centre's value."""
-        size = len(self.centre)
-        slopes, away = self.planes[:, 1 : 1 + size], self.centre - self.planes[:, 1 + size :]
-        heights = self.planes[:, 0] + (slopes * away).sum(1)
-        # A plane may prove the centre worse than the adversary had found.
-        self.value = max(self.value, heights.max(where=heights <= self.found + self.doubt, initial=-np.inf))
-        if self.convex:
-            return slopes, heights - self.value
-        # Otherwise a plane holds only near its own point, and is lowered with the distance.
-        distance = 0.02 * self.stiffness * (away @ self.metric * away).sum(1)
-        return slopes, -np.maximum(np.abs(heights - self.value), distance)
+    def _measure_gap(self, step: Step, tolerance: float) -> None:
+        if self.predicted <= tolerance:  # before that, no bound could be close enough to be worth its time
+            self.lower_bound = max(self.lower_bound, self.total + step.bound())
+        self.gap = self.total - self.lower_bound
+        if self.gap > tolerance and (self.stalls or (self.at_a_kink and self.predicted < tolerance / 3)):
+            self._scale_proximity(LOOK_FURTHER)
+        self.idle = self.idle + 1 if self.predicted <= tolerance < self.gap else 0
+        if self.stalls == 2 or (self.idle + 1) % IDLE_STEPS == 0:
+            self.metric = evened_out(self.metric, self.master.units)
 
-    def _learn_curvature(self, before: np.ndarray, after: np.ndarray) -> bool:
-        """A BFGS update, if the loss between two planes of one generator looks like a parabola."""
-        size = len(self.centre)
-        change, step = after[1 : 1 + size] - before[1 : 1 + size], after[1 + size :] - before[1 + size :]
-        bend, rise = change @ step, after[0] - before[0] - before[1 : 1 + size] @ step
-        if not abs(rise - bend / 2) < 0.15 * bend + 1e-14 * abs(after[0]):
-            return False
-        expected = self.stiffness * (self.metric @ step)
-        stiff = expected @ step
-        if not (bend > 1e-6 * stiff > 0):
-            return False
-        share = min(max(bend, 0.1 * stiff), 10 * stiff)
-        if share != bend:  # Powell's damping, both ways
-            change = expected + (change - expected) * ((share - stiff) / (bend - stiff))
-        squares = self.program.units**2
-        if change**2 @ squares > SHARPEST * share * self.stiffness * (self.metric.diagonal() @ squares):
-            return False
-        self.metric = (
-            self.metric
-            + (np.outer(change, change / share) - np.outer(expected, expected / stiff)) / self.stiffness
+    def _after_null_step(self, cuts: Cuts, gain: float) -> None:
+        if self.at_a_kink and gain < DIRE * self.predicted:
+            self.proximity = min(self.proximity * SHORTEN, MOST_AT_A_KINK)
+
+    def _scale_proximity(self, factor: float) -> None:
+        self.proximity = min(max(self.proximity * factor, LEAST_PROXIMITY), MOST_PROXIMITY)
+
+    def _learn_curvature(self, cuts: Cuts, worst: int) -> None:
+        metric = None
+        if self.last is None or np.count_nonzero(self.last.weights) <= SMOOTH_CUTS:
+            metric = bfgs_update(self.proximity * self.metric, self.at_centre, cuts, worst, self.master.units)
+        self.metric, self.at_a_kink = (
+            (self.metric, True) if metric is None else (metric / self.proximity, False)
         )
-        return True
 
-    def _even_out_metric(self) -> None:
-        """Curvatures many orders apart, left by kinks or by steeper ground, make the steps inexact."""
-        areas = np.outer(self.program.units, self.program.units)
-        sizes, directions = np.linalg.eigh(self.metric * areas)
-        usual = np.quantile(np.abs(sizes), 0.4)
-        self.metric = directions * sizes.clip(usual / 100, usual * 100) @ directions.T / areas
+    def _forget_curvature(self) -> None:
+        """What was learned while a much worse generator went unseen would mislead."""
+        self.metric, self.proximity, self.stalls = self.first_metric, 1.0, 0
+
+    def _note_slope(self, cuts: Cuts) -> None:
+        steepness = np.abs(cuts.slopes[cuts.values.argmax()] * self.master.units).max()
+        self.gentlest = min(self.gentlest, steepness)
+
+
+class LocalBundle(Bundle):
+    """For a loss that need not be convex. A cut then holds only near its own point, and there is no bound."""
+
+    LOCALITY = 0.02  # a cut is lowered by at least this share of its squared distance in the metric
+    BELIEVED = 3.0  # a cut up to this many tolerances above the loss found may show that the oracle lagged
+    MARGIN = 10.0  # the predicted decrease stands in for the gap, which it understates
+    SHUN = 4.0  # a cut that is not believed will be lowered, so only a shorter step avoids its point
+
+    doubt = 0.0
+
+    def learn(self, cuts: Cuts) -> None:
+        if cuts.values.max() > self.found + self.doubt:  # the oracle had lagged, so the cuts were right
+            self.proximity, self.stalls = min(self.proximity, 1.0), 0
+        super().learn(cuts)
+
+    def contradicts_centre(self, cuts: Cuts) -> bool:
+        return bool(cuts.heights(self.centre)[cuts.values.argmax()] > self.found + self.doubt)
+
+    def _offsets(self, tolerance: float) -> np.ndarray:
+        self.doubt = self.BELIEVED * tolerance if tolerance < np.inf else self.doubt
+        heights, away = self.cuts.heights(self.centre), self.centre - self.cuts.points
+        self.value = max(self.value, heights.max(where=heights <= self.found + self.doubt, initial=-np.inf))
+        distances = self.LOCALITY * self.proximity * (away @ self.metric * away).sum(1)
+        return -np.maximum(np.abs(heights - self.value), distances)
+
+    def _measure_gap(self, step: Step, tolerance: float) -> None:
+        self.gap = self.MARGIN * self.predicted * max(self.proximity, 1)
+
+    def _after_null_step(self, cuts: Cuts, gain: float) -> None:
+        if self.contradicts_centre(cuts):
+            self._scale_proximity(self.SHUN)
+        else:
+            super()._after_null_step(cuts, gain)

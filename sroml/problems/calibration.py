@@ -1,7 +1,6 @@
 """Choosing rho on a validation window."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,31 +12,29 @@ from sroml.core.progress import progress_bar
 from sroml.decisions.outcomes import Outcomes
 from sroml.decisions.standard_losses import MeanVariance
 from sroml.problems.outcome_ball import OutcomeBall
-
-if TYPE_CHECKING:
-    from sroml.problems.problem import DecisionProblem
-    from sroml.problems.solution import Solution
+from sroml.problems.solution import Solution
+from sroml.problems.statement import Statement
 
 DISTANCES = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # how far the default radii move the outcomes
 HIGHER_IS_BETTER = ("mean", "sharpe")
 
 
-def calibrate[Problem: DecisionProblem](
+def calibrate[Problem: Statement](
     problem: Problem,
-    outcomes: Any,
-    start: Any,
+    backtest: Callable[[Problem], Backtest],
     rhos: Iterable[float] | None,
     metric: str | Callable[[Backtest], float] | None,
-    options: dict[str, Any],
+    progress: bool,
 ) -> Problem:
+    """`backtest` scores the problem at one radius."""
     candidates = [problem.with_rho(rho) for rho in ([0] if rhos is None else rhos)]
     if not candidates:
         raise InputError("rhos is empty; give some radii, or leave it out.")
     rows = {}
     total = len(candidates) + len(DISTANCES) * (rhos is None)
-    with progress_bar("Calibrating", total, show=options.get("progress", True), unit="radius") as bar:
+    with progress_bar("Calibrating", total, show=progress, unit="radius") as bar:
         for candidate in candidates:
-            result = candidate.backtest(outcomes, start=start, **options)
+            result = backtest(candidate)
             rows[candidate.rho] = {"score": _score(problem, result, metric), **result.summary()}
             if rhos is None and len(candidates) == 1:
                 candidates += [problem.with_rho(rho) for rho in _default_radii(problem, result.solutions[0])]
@@ -48,9 +45,7 @@ def calibrate[Problem: DecisionProblem](
     return problem.with_rho(table["score"].idxmin())._with(calibration=table)
 
 
-def _score(
-    problem: DecisionProblem, result: Backtest, metric: str | Callable[[Backtest], float] | None
-) -> float:
+def _score(problem: Statement, result: Backtest, metric: str | Callable[[Backtest], float] | None) -> float:
     """Lower is better."""
     if callable(metric):
         return float(metric(result))
@@ -66,11 +61,12 @@ def _score(
     terms = (
         (weight, term._with(kappa=0) if isinstance(term, MeanVariance) else term)
         for weight, term in problem.loss.terms
+        if not term.needs_holdings  # the returns are net of costs already
     )
     return sum(weight * term.value(whole, returns).item() for weight, term in terms)
 
 
-def _default_radii(problem: DecisionProblem, nominal: Solution) -> list[float]:
+def _default_radii(problem: Statement, nominal: Solution) -> list[float]:
     """Radii whose worst generator moves the first date's outcomes by about each of `DISTANCES`."""
     assert problem.ambiguity is not None
     if isinstance(problem.ambiguity.ball, OutcomeBall):

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,10 +11,9 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import check_choice, check_count, check_number
 from sroml.decisions.outcomes import AffineOutcomes, Latent, Outcomes
+from sroml.problems.compiled import CompiledProblem
 from sroml.problems.objective import Objective, differentiate
-
-if TYPE_CHECKING:
-    from sroml.problems.solution import Solution
+from sroml.problems.oracle import Oracle
 
 SECTIONS = 20  # the fresh draws are cut into this many parts to measure their error
 CONSTANTS = ("decision", "outcome", "latent")
@@ -59,41 +57,43 @@ class Certificate(Declaration):
 
 
 @torch.no_grad()
-def certify(solution: Solution, delta: float, draws: int | None, given: dict[str, float]) -> Certificate:
+def certify(
+    compiled: CompiledProblem,
+    chosen: np.ndarray,
+    move: Tensor | None,
+    delta: float,
+    draws: int | None,
+    given: dict[str, float],
+) -> Certificate:
+    """For a decision, and the `move` (1, movable) that was worst for it on the solve's own draws."""
     from scipy.stats import t
 
     check_number(delta, "delta", least=0, most=1, strict=True)
     for name, value in given.items():
         check_choice(name, "A key of lipschitz", CONSTANTS)
         check_number(value, f"lipschitz[{name!r}]", least=0)
-    instance = solution.instance
-    count = min(10 * solution.settings.count, 20_000) if draws is None else draws
+    count = min(10 * compiled.options.count, 20_000) if draws is None else draws
     count = max(check_count(count, "draws"), 10 * SECTIONS)
-    objective = instance.objective(latent=instance.draw(count, "certificate", independent=True))
-    program = instance.program(solution.date)
-    first = objective.first
-    decision = objective.theta.new_tensor(solution.decision.to_numpy())[None]
-    costs = program.costs(solution.decision.to_numpy())
-
-    move = None
-    if (adversary := instance.adversary(objective)) is not None:
-        move = adversary.worst_move(decision, solution.move, 1e-4 * solution.sharpness)
+    objective = compiled.objective(latent=compiled.draw(count, "certificate", independent=True))
+    first, (region,) = objective.first, compiled.regions
+    decision = objective.theta.new_tensor(chosen)[None]
+    if objective.movable:
+        move = Oracle(compiled.adversary(objective)).worst_move(decision, move)
     worst = objective.outcomes(first, move)
-    empirical = objective.value(decision, worst).item() + costs
+    empirical = objective.value(decision, worst).item()
     sections = [
         replace(objective, latent=Latent(part)) for part in objective.latent.values.tensor_split(SECTIONS)
     ]
-    parts = np.array([part.value(decision, part.outcomes(first, move)).item() + costs for part in sections])
+    parts = np.array([part.value(decision, part.outcomes(first, move)).item() for part in sections])
     error = np.sqrt(np.square(parts - empirical).sum() / (SECTIONS - 1) / SECTIONS)
 
-    low, high = program.region.box
+    low, high = region.box
     radius = float(np.linalg.norm(np.maximum(-low, high)))
-    if (low >= 0).all() and program.region.budget is not None:
-        radius = min(radius, program.region.budget)
+    if (low >= 0).all() and region.budget is not None:
+        radius = min(radius, region.budget)
     failed = _failed_assumptions(objective, radius)
     constants = _constants(objective, worst, move, decision, radius, given)
     in_decision, in_outcome, in_latent = constants["value"]
-    in_decision += float(np.linalg.norm(program.rates))
     # Fresh draws are independent of the decision, so it alone covers an unbounded set well enough.
     meshes = radius * np.logspace(-8, 0, 200) if 0 < radius < math.inf else np.zeros(1)
     log_cover = len(low) * np.log1p(2 * radius / meshes) if meshes.any() else 0

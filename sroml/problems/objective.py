@@ -95,6 +95,15 @@ class Objective:
         within = torch.arange(len(self.mix), device=dates.device)
         return self._nominal[(dates[:, None] * len(within) + within).flatten()]
 
+    def nominal_value(self, dates: Tensor, decisions: Tensor) -> Tensor:
+        return self.value(decisions, self.nominal(dates))
+
+    def nominal_variances(self, dates: Tensor) -> Tensor:
+        """An outcome that never varies gets a tiny variance, so that one can divide by it."""
+        variances = self.nominal(dates).variances
+        largest = variances.amax(1, keepdim=True)
+        return variances.maximum(1e-12 * torch.where(largest > 0, largest, 1))
+
     @cached_property
     def _nominal(self) -> Outcomes:
         with torch.no_grad():

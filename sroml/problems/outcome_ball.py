@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from sroml.core.seeds import torch_stream
-from sroml.decisions.outcomes import Outcomes
 from sroml.problems.balls import Ball
 from sroml.problems.geometry import TINY, Geometry, row_dots
 from sroml.problems.objective import Objective, differentiate, in_chunks
@@ -33,17 +32,9 @@ class OutcomeBall(Ball):
 
 def outcome_change(reference: Objective, dates: Tensor, moves: Tensor) -> Tensor:
     """The mean square change of the outcomes, each in its own standard deviations, (rows,)."""
-    nominal = reference.nominal(dates)
-    change = reference.outcomes(dates, moves) - nominal
-    squares = (change.mean.square() + change.variances) / _variances(nominal)
+    change = reference.outcomes(dates, moves) - reference.nominal(dates)
+    squares = (change.mean.square() + change.variances) / reference.nominal_variances(dates)
     return squares.mean(1).view(len(dates), -1) @ reference.mix
-
-
-def _variances(outcomes: Outcomes) -> Tensor:
-    """An outcome that never varies gets a tiny variance, so that it can hardly be moved."""
-    variances = outcomes.variances
-    largest = variances.amax(1, keepdim=True)
-    return variances.maximum(1e-12 * torch.where(largest > 0, largest, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +134,7 @@ def _probes(reference: Objective, dates: Tensor) -> Tensor:
     moves = reference.centre.new_zeros(len(dates), len(reference.centre)).requires_grad_()
     probes = moves.new_zeros(PROBES, *moves.shape)
     with torch.enable_grad():
-        spreads = _variances(reference.nominal(dates)).sqrt()
+        spreads = reference.nominal_variances(dates).sqrt()
         scores = reference.outcomes(dates, moves).values / spreads[:, None]
     for probe in probes if scores.requires_grad else ():
         signs = (torch.randint(2, scores.shape[1:], generator=stream) * 2 - 1).to(scores)

@@ -1,7 +1,7 @@
 """A problem's decision as a policy of the generator's covariates."""
 
-from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import KW_ONLY, field
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,34 +10,32 @@ from sroml.core.errors import ConvergenceWarning, InputError, warn
 from sroml.decisions.standard_losses import risk_aversion
 from sroml.probing.batch import Batch, Decisions
 from sroml.probing.policy import Policy
-from sroml.problems.instance import Date, Instance, Settings
+from sroml.problems.options import Options
+from sroml.problems.statement import Statement
 from sroml.problems.stress import with_stress
-
-if TYPE_CHECKING:
-    from sroml.problems.problem import DecisionProblem
 
 
 class ProblemPolicy(Policy):
     """Made by `problem.at`. Every state is solved on the same draws, so it always gives the same decision."""
 
     _: KW_ONLY
-    problem: DecisionProblem = None  # type: ignore[assignment]
+    problem: Statement = None  # type: ignore[assignment]
     history: Any = None
     covariates: Any = None
     holdings: Any = None
-    settings: Settings = Settings()
+    options: dict[str, Any] = field(default_factory=dict)  # of each solve
 
     has_forecasts = True
 
     @classmethod
     def of(
         cls,
-        problem: DecisionProblem,
+        problem: Statement,
         history: Any,
         covariates: Any,
         holdings: Any,
         outcome: Any,
-        settings: Settings,
+        options: Options,
     ) -> Self:
         model = problem.generator
         if model.training is None or not model.covariate_names:
@@ -48,7 +46,7 @@ class ProblemPolicy(Policy):
         paired = labels.equals(model.labels)
         return cls(
             outcome=outcome,
-            covariance=model.training.cov() * settings.horizon if paired else None,
+            covariance=model.training.cov() * options.horizon if paired else None,
             labels=labels,
             risk_aversion=risk_aversion(problem.loss),
             differentiable=False,
@@ -56,7 +54,7 @@ class ProblemPolicy(Policy):
             history=history,
             covariates=covariates,
             holdings=holdings,
-            settings=settings,
+            options=dict(vars(options)),
         )
 
     def __repr__(self) -> str:
@@ -67,15 +65,15 @@ class ProblemPolicy(Policy):
 
     @property
     def _outlook(self) -> dict[str, Any]:
-        return {"history": self.history, "covariates": self.covariates, "horizon": self.settings.horizon}
+        return {"history": self.history, "covariates": self.covariates, "horizon": self.options["horizon"]}
 
     def _run(self, batch: Batch) -> Decisions:
-        problem, horizon = self.problem, self.settings.horizon
+        problem, horizon = self.problem, self.options["horizon"]
         states, repeats = batch.states.detach().unique(dim=0, return_inverse=True)
         own = problem.generator.condition_on(self.history, states, batch.variables, self.covariates, horizon)
         contexts = with_stress(problem.stress, own, problem.generator, self.history, self.covariates, horizon)
-        instance = Instance(problem, [Date(x, self.holdings) for x in contexts], self.settings)
-        answers = instance.solve()
+        compiled = problem.compile(contexts.unbind(), self.holdings, Options(**self.options))
+        answers = compiled.solve()
         if not all(answer.converged for answer in answers):
             warn(
                 "The solve did not converge in some states; their decisions are feasible, "
@@ -83,4 +81,4 @@ class ProblemPolicy(Policy):
                 ConvergenceWarning,
             )
         decisions = torch.from_numpy(np.array([answer.decision for answer in answers]))
-        return Decisions(decisions[repeats], instance.labels, instance.expected_outcomes()[repeats])
+        return Decisions(decisions[repeats], compiled.labels, compiled.expected_outcomes()[repeats])

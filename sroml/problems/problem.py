@@ -1,41 +1,27 @@
-"""`DecisionProblem`: what users declare, and all that they can ask of it."""
+"""`DecisionProblem`: all that users can ask of a problem."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, field, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 
 from sroml.backtests.backtest import Backtest
-from sroml.core.declaration import Declaration
-from sroml.core.errors import InputError, check_count, check_kind
-from sroml.core.labels import (
-    as_history,
-    as_holdings,
-    as_vector,
-    check_finite,
-    check_returns,
-    check_unique,
-    look_like_returns,
-)
+from sroml.core.labels import as_holdings, as_vector
 from sroml.decisions.allocation import AllocationLayer
-from sroml.decisions.feasible_sets import FeasibleSet
-from sroml.decisions.losses import as_loss
-from sroml.decisions.outcomes import Outcomes
 from sroml.generators.model import GenerativeModel
-from sroml.problems.algorithms import Algorithm
-from sroml.problems.balls import Ambiguity
+from sroml.problems.algorithm import Algorithm
 from sroml.problems.calibration import calibrate
-from sroml.problems.instance import Date, Instance, Settings
+from sroml.problems.options import Options
 from sroml.problems.policy import ProblemPolicy
-from sroml.problems.solution import Solution, solve_all, warn_unconverged
-from sroml.problems.stress import Stress, with_stress
+from sroml.problems.result import warn_unconverged
+from sroml.problems.solution import Solution
+from sroml.problems.statement import Statement
 from sroml.problems.walking import backtest
 
 
-class DecisionProblem(Declaration):
+class DecisionProblem(Statement):
     """Choose a decision from `feasible_set` to make `loss` small.
 
     Args:
@@ -44,61 +30,6 @@ class DecisionProblem(Declaration):
         decisions: The decision's labels, or their number, where your own loss does not have one decision
             for each outcome. Bounds given one by one, as in `Box([0, 0], [5, 9])`, tell that too.
     """
-
-    loss: Any
-    feasible_set: FeasibleSet
-    _: KW_ONLY
-    decisions: Any = None
-    model: GenerativeModel | None = field(default=None, init=False)
-    ambiguity: Ambiguity | None = field(default=None, init=False)
-    stress: Stress | None = field(default=None, init=False)
-    calibration: pd.DataFrame | None = field(default=None, init=False)
-
-    def _check(self) -> None:
-        self._set(loss=as_loss(self.loss))
-        check_kind(self.feasible_set, "DecisionProblem's feasible_set", FeasibleSet, "sr.Simplex()")
-        if pd.api.types.is_list_like(self.decisions):
-            self._set(decisions=pd.Index(self.decisions))
-            check_unique(self.decisions, "DecisionProblem's decisions")
-        elif self.decisions is not None:
-            self._set(decisions=pd.RangeIndex(check_count(self.decisions, "DecisionProblem's decisions")))
-        if self.decisions is not None and any(term.paired for _, term in self.loss.terms):
-            raise InputError(f"{self.loss!r} has one decision for each outcome; leave out decisions=.")
-
-    def __repr__(self) -> str:
-        steps = [f"DecisionProblem({self.loss!r}, {self.feasible_set!r})"]
-        steps += [f"under({self.model!r})"] * (self.model is not None)
-        steps += [f"robust_to({self.ambiguity!r})"] * (self.ambiguity is not None)
-        if self.stress is not None:
-            steps.append(f"stressed_by({self.stress!r})")
-        return ".".join(steps)
-
-    def under(self, model: GenerativeModel) -> Self:
-        """The problem with outcomes drawn from `model`."""
-        check_kind(
-            model,
-            "The model",
-            GenerativeModel,
-            "sr.Gaussian().fit(returns), or sr.GenerativeModel(module, latent_dim)",
-        )
-        return self._with(model=model)
-
-    def robust_to(self, ambiguity: Ambiguity) -> Self:
-        """The problem of doing best against the worst generator in `ambiguity`."""
-        check_kind(ambiguity, "The ambiguity", Ambiguity, "sr.Ambiguity(sr.L2Ball(), rho=0.3)")
-        return self._with(ambiguity=ambiguity, calibration=None)
-
-    def nominal(self) -> Self:
-        """The problem that takes the generator at its word."""
-        return self._with(ambiguity=None, calibration=None)
-
-    def stressed_by(self, explanation: Any, weight: float = 0.5) -> Self:
-        """The problem that gives `weight` to the loss in an explanation's states, and the rest to today's.
-
-        The generator must have the states' variables among its covariates. Of an explanation's states 64 are
-        used. A table of states serves too, in full, or one state. A second stress is added to the first.
-        """
-        return self._with(stress=Stress.added(self.stress, explanation, weight))
 
     def solve(
         self,
@@ -120,13 +51,13 @@ class DecisionProblem(Declaration):
             holdings: The weights held now. A missing label is zero, and the rest is cash.
             draws: A count, which gives antithetic and moment-matched draws, or a tensor of latent draws.
             horizon: The rows that the decision is held for. Returns compound over them; other outcomes add.
-            algorithm: `FirstOrder()` or `Minimax()`. By default rho chooses.
+            algorithm: `ProximalBundle()`, which is the default, `FirstOrder(...)` or `Minimax(...)`.
             seed: Sets the draws and the adversary's starts.
             progress: Whether long work shows a bar.
         """
-        settings = Settings(draws, horizon, algorithm, seed)
-        date = self.date(self._checked(context), covariates, holdings, horizon)
-        solutions = solve_all(self, [date], settings, progress)
+        options = Options(draws, horizon, algorithm, seed)
+        x = self.context(self._checked(context), covariates, horizon)
+        solutions = Solution.of_dates(self, [x], holdings, options, progress=progress)
         warn_unconverged(solutions)
         return solutions[0]
 
@@ -148,23 +79,24 @@ class DecisionProblem(Declaration):
         values give the same draws.
         """
         problem = (self if model is None else self.under(model)).nominal()
-        date = problem.date(problem._checked(context), covariates, holdings, horizon)
-        instance = Instance(problem, [date], Settings(draws, horizon, None, seed))
-        objective, own = instance.objective(), None if self.model is None else self.model.labels
-        labels, order = instance.labels, None
-        if own is not None and not own.equals(theirs := instance.outcome_labels) and set(own) == set(theirs):
+        x = problem.context(problem._checked(context), covariates, horizon)
+        compiled = problem.compile([x], holdings, Options(draws, horizon, None, seed))
+        objective, own = compiled.objective(), None if self.model is None else self.model.labels
+        labels, outcomes = compiled.labels, objective.nominal(objective.first)
+        if own is not None and not own.equals(theirs := compiled.outcome_labels) and set(own) == set(theirs):
             # Lists and users' losses go by position, in the order of this problem's generator.
-            labels, order = self.decision_labels(own), theirs.get_indexer(own)
-            objective = replace(objective, loss=self.loss.aligned(labels))
+            labels, outcomes = (
+                self.decision_labels(own),
+                outcomes.columns(torch.tensor(theirs.get_indexer(own))),
+            )
+            held = as_holdings(holdings, labels, compiled.is_portfolio)
+            objective = replace(objective, loss=self.loss.aligned(labels).holding(held))
         vector = as_vector(getattr(decision, "decision", decision), "The decision", labels, missing=0)
         with torch.no_grad():
-            outcomes = objective.nominal(objective.first)
-            outcomes = outcomes if order is None else Outcomes(outcomes.values[..., order])
             value = objective.value(objective.theta.new_tensor(vector[None]), outcomes).item()
         if np.isnan(value):
             raise objective.not_finite("at this decision")
-        held = as_holdings(holdings, labels, instance.is_portfolio)
-        return value + float(self.loss.cost_rates(labels) @ np.abs(vector - held))
+        return value
 
     def backtest(
         self,
@@ -199,7 +131,7 @@ class DecisionProblem(Declaration):
         return backtest(
             self,
             outcomes,
-            Settings(draws, 1 if horizon is None else horizon, algorithm, seed),
+            Options(draws, 1 if horizon is None else horizon, algorithm, seed),
             own_horizon=horizon is not None,
             window=window,
             start=start,
@@ -231,7 +163,13 @@ class DecisionProblem(Declaration):
                 to minimise. By default, the problem's own loss on what happened.
             options: Other arguments of `backtest`.
         """
-        return calibrate(self, outcomes, start, rhos, metric, options)
+        return calibrate(
+            self,
+            lambda problem: problem.backtest(outcomes, start=start, **options),
+            rhos,
+            metric,
+            options.get("progress", True),
+        )
 
     def at(
         self,
@@ -250,78 +188,9 @@ class DecisionProblem(Declaration):
         Covariates that a state does not name are read from the rows of `covariates` after the history.
         `outcome` holds the returns that followed, for the realised quantities. The rest is as in `solve`.
         """
-        settings = Settings(draws, horizon, algorithm, seed)
-        return ProblemPolicy.of(self, self._checked(history), covariates, holdings, outcome, settings)
+        options = Options(draws, horizon, algorithm, seed)
+        return ProblemPolicy.of(self, self._checked(history), covariates, holdings, outcome, options)
 
     def layer(self, covariance: Any, holdings: Any = None) -> AllocationLayer:
         """The allocation as a differentiable torch callable, from forecasts (batch, n) to weights."""
         return AllocationLayer(self.loss, self.feasible_set, covariance, holdings)
-
-    # For the rest of the package.
-
-    @property
-    def generator(self) -> GenerativeModel:
-        if self.model is None:
-            raise InputError(
-                f"{self!r} has no generator; add one, as in problem.under(sr.Gaussian().fit(returns))."
-            )
-        return self.model
-
-    @property
-    def needs_holdings(self) -> bool:
-        parts = [*self.feasible_set.members, *(term for _, term in self.loss.terms)]
-        return any(part.needs_holdings for part in parts)
-
-    @property
-    def rho(self) -> float:
-        return 0.0 if self.ambiguity is None else self.ambiguity.rho
-
-    def with_rho(self, rho: float) -> Self:
-        """The same ball with another radius."""
-        if self.ambiguity is None:
-            raise InputError(
-                "This problem has no ball to give a radius; add robust_to(sr.Ambiguity(sr.OutcomeBall(), "
-                "rho=0.1))."
-            )
-        return self.robust_to(Ambiguity(self.ambiguity.ball, rho, self.ambiguity.parameters))
-
-    def date(
-        self, context: Any, covariates: Any, holdings: Any, horizon: int, barred: tuple[Any, ...] = ()
-    ) -> Date:
-        x = self.generator.condition(context, covariates, horizon)
-        if x is None and self.stress is None:
-            return Date(None, holdings, barred)
-        own = torch.empty(1, 0) if x is None else x[None]  # a model without an x is refused for the stress
-        return Date(
-            with_stress(self.stress, own, self.generator, context, covariates, horizon)[0], holdings, barred
-        )
-
-    def decision_labels(self, outcomes: pd.Index) -> pd.Index:
-        if self.decisions is not None:
-            return self.decisions
-        if not any(term.paired for _, term in self.loss.terms):
-            for member in self.feasible_set.members:
-                if (own := member.own_labels(outcomes)) is not None:
-                    return own
-        return outcomes
-
-    def is_portfolio(self, labels: pd.Index, outcomes: np.ndarray) -> bool:
-        """Whether decisions are weights. For a user's own loss they are if outcomes look like returns."""
-        if built_in := [term for _, term in self.loss.terms if term.paired]:
-            return any(term.portfolio for term in built_in)
-        return self.decision_labels(labels).equals(labels) and look_like_returns(outcomes)
-
-    def _compounds(self, outcomes: np.ndarray) -> bool:
-        """Whether a user's own loss is about returns, whatever its decisions are."""
-        return not any(term.paired for _, term in self.loss.terms) and look_like_returns(outcomes)
-
-    def _checked(self, context: Any) -> Any:
-        """A built-in generator's history, checked in full although the generator may read only its end."""
-        model = self.generator
-        if context is None or model.training is None:
-            return context
-        history = as_history(context, "The history", model.labels, gaps=True)
-        check_finite(history.iloc[history.notna().to_numpy().all(1).argmax() :], "The history")
-        if any(term.portfolio for _, term in self.loss.terms):
-            check_returns(history, "The history")
-        return history

@@ -1,34 +1,32 @@
-"""The result of a solve."""
+"""A solution as text, plots and a page."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import cached_property
-from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
-from sroml.core.declaration import Declaration
-from sroml.core.errors import ConvergenceWarning, InputError, check_count, warn
-from sroml.core.progress import progress_bar
-from sroml.generators.model import GenerativeModel
-from sroml.problems import presentation
-from sroml.problems.certificate import Certificate, certify
-from sroml.problems.instance import Date, Instance, Settings
-from sroml.problems.outcome_ball import outcome_change
-from sroml.problems.trades import orders
+from sroml.problems.result import Result
+from sroml.reports import solution_plots
+from sroml.reports.page import write_report
+from sroml.reports.style import draw_panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from sroml.problems.problem import DecisionProblem
+SHOWN = 10
+CAPTIONS = {
+    "decision": "The decision, beside the one that trusts the generator",
+    "losses": "The loss in each draw",
+    "decision_path": "How the decision changes with the radius",
+    "loss_path": "What robustness costs, and what it guards against",
+}
 
 
-class Solution(Declaration):
+class Solution(Result):
     """A decision, and how far it can be trusted. Losses are on the solve's draws and include trading costs.
 
     Attributes:
@@ -39,197 +37,184 @@ class Solution(Declaration):
         lower_bound: No feasible decision has a smaller worst-case loss. It is −∞ unless the loss is convex.
         converged: Whether the two agree within 0.5% of the sharpness, after fresh searches. For a loss not
             declared convex it means that no nearby decision is better.
-        algorithm: "nominal", "first_order" or "minimax".
+        status: Why it stopped: "converged", "iteration limit", "search limit", "stalled" or
+            "linearisation failed".
+        iterations: The steps that the decision took, or None if it was saved in format 1.
+        algorithm: Its adversary: "nominal" for none, "first_order" for Algorithm 1's and "minimax" for
+            Algorithm 2's.
         threshold: The rho up to which the first-order algorithm serves here. A nominal solve leaves it at
             zero.
         heuristic: Whether `MaxHoldings` left the choice of positions unproven.
     """
 
-    decision: pd.Series
-    nominal_loss: float
-    worst_case_loss: float
-    lower_bound: float
-    converged: bool
-    algorithm: str
-    threshold: float
-    heuristic: bool
-    problem: DecisionProblem
-    date: Date
-    settings: Settings
-    move: Tensor | None  # what the worst generator adds to the parameters that may move
-
-    @property
-    def sharpness(self) -> float:
-        """How much the worst generator adds to the loss."""
-        return self.worst_case_loss - self.nominal_loss
-
-    @cached_property
-    def worst_model(self) -> GenerativeModel:
-        """The worst generator found for this decision."""
-        if self.move is None:
-            return self.problem.generator
-        return self.problem.generator.with_parameters(self.instance.objective().parameters(self._move)[0])
-
-    @cached_property
-    def outcome_distance(self) -> float:
-        """How far the worst generator moves the outcomes, in the units of `OutcomeBall`'s rho."""
-        if self.move is None:
-            return 0.0
-        reference = self.instance.reference(self.instance.objective())
-        with torch.no_grad():
-            return outcome_change(reference, reference.first, self._move).sqrt().item()
-
-    def worst_changes(self) -> pd.DataFrame:
-        """What the adversary did to each outcome's mean, volatility and mean correlation with the others."""
-        return presentation.changes(*self.scenarios())
-
-    def scenarios(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The solve's draws of the outcomes, under the fitted generator and under the worst one."""
-        objective = self.instance.objective()
-        with torch.no_grad():
-            nominal = objective.nominal(objective.first)
-            worst = nominal if self.move is None else objective.outcomes(objective.first, self._move)
-        labels = self.instance.outcome_labels
-        fitted, moved = (
-            pd.DataFrame(draws.values[0].cpu().numpy(), columns=labels) for draws in (nominal, worst)
-        )
-        return fitted, moved
-
-    def certificate(
-        self, delta: float = 0.05, *, draws: int | None = None, lipschitz: dict[str, float] | None = None
-    ) -> Certificate:
-        """Upper bounds on the true loss that hold with probability 1 − delta, if the ball covers the truth.
-
-        Args:
-            delta: The chance allowed for a bound to fail.
-            draws: The number of fresh, independent draws. By default ten times the solve's, up to 20,000.
-            lipschitz: Constants that you know, under the keys "decision", "outcome" and "latent".
-        """
-        return certify(self, delta, draws, lipschitz or {})
-
-    def stability(self, repeats: int = 5, *, progress: bool = True) -> float:
-        """How far other draws move the decision: the mean share of it that is reallocated.
-
-        That is Σ|Δw| over the sum of both decisions' Σ|w|, so 0.1 means that a tenth of a portfolio changes
-        hands.
-        """
-        shares = []
-        with progress_bar("Stability", check_count(repeats, "repeats"), show=progress, unit="solve") as bar:
-            for repeat in range(1, repeats + 1):
-                # A bootstrap takes the same rows for every seed, and others only for another count.
-                draws, seed = self.settings.count + 2 * repeat, self.settings.seed + repeat
-                settings = self.settings._with(draws=draws, seed=seed)
-                other = solve_all(self.problem, [self.date], settings, False)[0].decision
-                shares.append(
-                    (other - self.decision).abs().sum() / ((other.abs() + self.decision.abs()).sum() or 1)
-                )
-                bar.update()
-        return float(np.mean(shares))
-
-    def path(self, rhos: Sequence[float] | None = None, *, progress: bool = True) -> dict[float, Solution]:
-        """The solution at each radius: by default zero, and from an eighth to four times this one."""
-        if rhos is None:
-            rhos = sorted({self.problem.rho * factor for factor in (0, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4)})
-        solutions, settings = {}, self.settings._with(algorithm=None)
-        with progress_bar("Path over rho", len(rhos), show=progress, unit="solve") as bar:
-            for rho in rhos:
-                if rho == self.problem.rho:
-                    solutions[rho] = self
-                else:
-                    (solutions[rho],) = solve_all(self.problem.with_rho(rho), [self.date], settings, False)
-                bar.update()
-        return solutions
-
-    def trades(self, value: float, prices: Any, *, fractional: bool = False) -> pd.DataFrame:
-        """The orders that turn the holdings into this decision, for a portfolio worth `value`.
-
-        `prices` has one for each asset, or is a table whose last row has. Purchases round down and sales
-        round up to whole shares unless `fractional`, so rounding never overspends.
-        """
-        if not self.instance.is_portfolio:
-            raise InputError(
-                f"trades needs portfolio weights, and {self.problem.loss!r} decides amounts. Use decision."
-            )
-        holdings, rates = self.instance.holdings(self.date), self.problem.loss.paid_rates(self.decision.index)
-        return orders(self.decision, holdings, rates, value, prices, fractional)
-
     def plot(self, panel: str | None = None) -> Figure:
         """Panels "decision" and "losses"; if robust, also "decision_path" and "loss_path" over rho."""
-        return presentation.plot(self, panel)
+        return draw_panels(_panels(self), panel, height=3.0)
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Write one self-contained HTML page, and give its path."""
-        return presentation.report(self, path)
-
-    @staticmethod
-    def side_by_side(results: dict[Any, Solution]) -> pd.DataFrame:
-        """The decisions and their losses, one column each."""
-        names = ["nominal_loss", "worst_case_loss", "sharpness", "lower_bound"]
-        losses = pd.DataFrame(
-            {key: {name: getattr(result, name) for name in names} for key, result in results.items()}
-        )
-        return pd.concat(
-            [pd.DataFrame({key: result.decision for key, result in results.items()}).fillna(0), losses]
-        )
+        return _report(self, path)
 
     def __repr__(self) -> str:
-        return presentation.text(self)
+        return _text(self)
 
     @cached_property
-    def instance(self) -> Instance:
-        return Instance(self.problem, [self.date], self.settings)
-
-    @cached_property
-    def default_path(self) -> dict[float, Solution]:
+    def default_path(self) -> dict[float, Self]:
         return self.path()
 
-    @property
-    def _move(self) -> Tensor:
-        assert self.move is not None
-        return self.move[None].to(self.problem.generator.theta.device)
+
+def _text(solution: Solution) -> str:
+    state = ["converged" if solution.converged else "NOT converged"]
+    state += [f"({solution.status})"] * (solution.status not in ("converged", None))
+    if (steps := solution.iterations) is not None:
+        state.append(f"after {steps:,} step{'s' * (steps != 1)}")
+    lines = [f"Solution at rho = {solution.rho:.4g} ({solution.algorithm}, {' '.join(state)})"]
+    lines += [f"  {name:<18}{value:>13.6g}" for name, value in _losses(solution).items()]
+    held = _largest_first(solution.decision)
+    form = ">13.2%" if solution.compiled.is_portfolio else ">13.6g"
+    lines.append(f"Decision ({len(held)} of {len(solution.decision)} are not zero)")
+    lines += [f"  {str(label)[:18]:<18}{value:{form}}" for label, value in held.iloc[:SHOWN].items()]
+    if len(held) > SHOWN:
+        lines.append(f"  {f'{len(held) - SHOWN} others':<18}{held.iloc[SHOWN:].sum():{form}}")
+    return "\n".join(lines + _caveats(solution))
 
 
-def solve_all(
-    problem: DecisionProblem, dates: Sequence[Date], settings: Settings, progress: bool
-) -> list[Solution]:
-    solutions = []
-    with progress_bar("Solving", len(dates), show=progress, unit="date") as bar:
-        bar.miniters = 0  # steps that finish no date still move the clock
-        for _, group in groupby(dates, lambda date: None if date.contexts is None else date.contexts.shape):
-            instance = Instance(problem, list(group), settings)
-            for date, answer in zip(instance.dates, instance.solve(bar.update), strict=True):
-                solution = Solution(
-                    decision=pd.Series(answer.decision + 0.0, instance.labels, name="decision"),
-                    nominal_loss=answer.nominal,
-                    worst_case_loss=answer.worst,
-                    lower_bound=answer.lower_bound,
-                    converged=answer.converged,
-                    algorithm=answer.algorithm,
-                    threshold=answer.threshold,
-                    heuristic=answer.heuristic,
-                    problem=problem,
-                    date=date,
-                    settings=settings,
-                    move=answer.move,
-                )
-                solutions.append(solution)
-    return solutions
+def _report(solution: Solution, path: str | os.PathLike[str]) -> Path:
+    problem, certificate = solution.problem, solution.certificate()
+    tables: dict[str, Any] = {
+        "Decision": _decisions(solution),
+        "Losses": pd.Series(_losses(solution), name="value"),
+    }
+    if problem.rho:
+        tables["What the worst generator changes"] = solution.worst_changes()
+    diagnostics = {
+        "Converged": solution.converged,
+        "Why it stopped": solution.status,
+        "Steps": solution.iterations,
+        "Algorithm": solution.algorithm,
+        "Radius up to which the first-order algorithm serves": solution.threshold if problem.rho else None,
+        "Share of the decision that other draws move": solution.stability(3),
+        "95% bound on the true loss, from fresh draws": certificate.fresh_bound,
+        "95% bound on the true loss, from Theorem A.1": certificate.bound,
+        "Where the theorem's assumptions fail": " ".join(certificate.failed_assumptions) or "nowhere known",
+    }
+    settings = {
+        "loss": problem.loss,
+        "feasible set": problem.feasible_set,
+        "generator": problem.model,
+        "ambiguity": problem.ambiguity,
+        "stress": problem.stress,
+    }
+    return write_report(
+        path,
+        title="Robust decision" if problem.rho else "Decision",
+        question="Which decision holds up best if the generator is somewhat wrong?"
+        if problem.rho
+        else "Which decision is best if the generator is right?",
+        answer=_sentences(solution) + _caveats(solution),
+        figures={CAPTIONS[name]: solution.plot(name) for name in _panels(solution)},
+        tables=tables,
+        diagnostics={name: value for name, value in diagnostics.items() if value is not None},
+        settings={name: repr(value) for name, value in settings.items() if value is not None}
+        | {
+            "draws": solution.compiled.options.count,
+            "horizon": solution.compiled.options.horizon,
+            "seed": solution.compiled.options.seed,
+        },
+    )
 
 
-def warn_unconverged(solutions: Sequence[Solution]) -> None:
-    failed = [solution for solution in solutions if not solution.converged]
-    if failed:
-        worst = max(failed, key=lambda solution: solution.worst_case_loss - solution.lower_bound)
-        which = "The solve" if len(solutions) == 1 else f"{len(failed)} of {len(solutions)} solves"
-        remedy = (
-            "Leave out algorithm= to let rho choose it."
-            if worst.settings.algorithm
-            else "The decision is feasible, but may not be the best."
+def _losses(solution: Solution) -> dict[str, float]:
+    robust = (
+        {"worst-case loss": solution.worst_case_loss, "sharpness": solution.sharpness} if solution.rho else {}
+    )
+    return {"nominal loss": solution.nominal_loss, **robust, "lower bound": solution.lower_bound}
+
+
+def _caveats(solution: Solution) -> list[str]:
+    caveats = []
+    if solution.heuristic:
+        caveats.append(
+            "The choice of positions is heuristic: another may do better, down to the lower bound."
         )
-        bound = f" and the lower bound {worst.lower_bound:.6g}"
-        if not worst.problem.loss.is_convex:
-            bound, remedy = "", f"{remedy} If the loss is convex, say so with sr.Loss(f, convex=True)."
-        warn(
-            f"{which} did not converge: the worst-case loss is {worst.worst_case_loss:.6g}{bound}. {remedy}",
-            ConvergenceWarning,
+    if not solution.problem.loss.is_convex:
+        caveats.append(
+            "The loss is not declared convex, so this decision is only known to beat those near it."
         )
+    if not solution.converged:
+        caveats.append("The solve did not converge: the decision is feasible, but may not be the best.")
+    return caveats
+
+
+def _sentences(solution: Solution) -> list[str]:
+    held = _largest_first(solution.decision)
+    form = ".1%" if solution.compiled.is_portfolio else ",.4g"
+    largest = ", ".join(f"{label} ({value:{form}})" for label, value in held.iloc[:3].items())
+    sentences = [
+        f"The decision uses {len(held)} of {len(solution.decision)} choices"
+        + (f", led by {largest}." if largest else "."),
+        f"Its loss is {solution.nominal_loss:.4g} if the generator is right; lower is better.",
+    ]
+    if solution.rho:
+        trusting = solution.default_path[0]
+        sentences += [
+            "Under the worst generator found, "
+            f"which moves the outcomes by {solution.outcome_distance:.2g} of their "
+            f"standard deviation, the loss is {solution.worst_case_loss:.4g}.",
+            f"Trusting the generator would give {trusting.nominal_loss:.4g} if it is right, "
+            "so robustness costs "
+            f"{solution.nominal_loss - trusting.nominal_loss:.2g}.",
+        ]
+    return sentences
+
+
+def _largest_first(decision: pd.Series) -> pd.Series:
+    return decision[decision != 0].sort_values(key=abs, ascending=False, kind="stable")
+
+
+def _decisions(solution: Solution) -> pd.DataFrame:
+    if not solution.rho:
+        return solution.decision.to_frame("nominal")
+    return pd.DataFrame({"nominal": solution.path([0])[0].decision, "robust": solution.decision})
+
+
+def _panels(solution: Solution) -> dict[str, Callable[[Any], None]]:
+    """Each panel's data is worked out only if it is drawn."""
+    weights, rho = solution.compiled.is_portfolio, solution.rho
+
+    def along(read: Callable[[Solution], Any]) -> pd.DataFrame:
+        return pd.DataFrame({radius: read(other) for radius, other in solution.default_path.items()}).T
+
+    def losses(other: Solution) -> dict[str, float]:
+        return {
+            "nominal loss": other.nominal_loss,
+            "worst-case loss": other.worst_case_loss,
+            "lower bound": other.lower_bound,
+        }
+
+    panels: dict[str, Callable[[Any], None]] = {
+        "decision": lambda axes: solution_plots.draw_decisions(axes, _decisions(solution), weights=weights),
+        "losses": lambda axes: solution_plots.draw_loss_distributions(
+            axes,
+            _draw_losses(solution),
+            x="portfolio loss (minus its return) in one draw" if weights else "loss in one draw",
+        ),
+    }
+    if rho:
+        panels["decision_path"] = lambda axes: solution_plots.draw_decision_path(
+            axes, along(lambda other: other.decision), weights=weights, rho=rho
+        )
+        panels["loss_path"] = lambda axes: solution_plots.draw_loss_path(axes, along(losses), rho=rho)
+    return panels
+
+
+def _draw_losses(solution: Solution) -> dict[str, np.ndarray]:
+    compiled, decision = solution.compiled, solution.decision.to_numpy()
+    names = ["fitted generator", "worst generator"][: 1 + bool(solution.rho)]
+    scenarios = {name: table.to_numpy() for name, table in zip(names, solution.scenarios(), strict=False)}
+    if compiled.is_portfolio:
+        return {name: -draws @ decision for name, draws in scenarios.items()}
+    return {
+        name: compiled.loss.in_each_row(decision, draws, compiled.held, draws=compiled.options.count)
+        for name, draws in scenarios.items()
+    }

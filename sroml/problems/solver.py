@@ -1,53 +1,152 @@
-"""Solving a batch of dates, with the algorithm that rho calls for on each."""
+"""Solving a batch of dates in convex regions, with the adversary that rho calls for on each."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from sroml.decisions.program import Program
-from sroml.problems.algorithms import Algorithm, FirstOrder, Minimax, thresholds
-from sroml.problems.ascent import Adversary
-from sroml.problems.contest import Answer, Contest
-from sroml.problems.objective import Objective
-from sroml.problems.opening import open_dates
+from sroml.decisions.losses import BaseLoss
+from sroml.decisions.master import MasterProblem
+from sroml.problems.adversary import Adversary
+from sroml.problems.algorithm import Algorithm, Game, Status, iterate
+from sroml.problems.first_order import FirstOrder
+from sroml.problems.initialisation import Start, initialise
+from sroml.problems.minimax import Minimax
+from sroml.problems.oracle import STARTS, LinearisedOracle, NominalOracle, Oracle
+from sroml.problems.projected_gradient import ProjectedGradient
+from sroml.problems.proximal_bundle import ProximalBundle
+
+LINEAR = 0.06  # the relative change in the gradient up to which the linearisation counts as accurate
 
 
-def solve_dates(
-    objective: Objective,
-    adversary: Adversary | None,
-    dates: Tensor,
-    programs: list[Program],
-    algorithm: Algorithm | None,
-    tick: Callable[[], Any],
-) -> list[Answer]:
-    """Solve each date in its own convex program. With no algorithm given, rho chooses one for each."""
-    openings = open_dates(objective, dates, programs)
-    if adversary is None:
-        return Contest(objective, None, dates, openings, algorithm or Minimax(), tick).run()
-    starts = objective.theta.new_tensor(np.array([opening.start for opening in openings]))
-    limits = thresholds(
-        adversary, dates, starts, starts.new_tensor([opening.scale for opening in openings])
-    ).tolist()
-    rho = adversary.geometry.radius
-    answers: dict[int, Answer] = {}
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """One date's result. The fields after `slope` are those of `Solution`."""
 
-    def run(method: Algorithm, rows: list[int]) -> None:
-        if rows:
-            contest = Contest(
-                objective, adversary, dates[rows], [openings[row] for row in rows], method, tick
+    decision: np.ndarray
+    slope: np.ndarray  # of the worst loss at the decision
+    nominal_loss: float
+    worst_case_loss: float
+    lower_bound: float
+    converged: bool
+    status: Status
+    iterations: int
+    algorithm: str
+    move: Tensor | None
+    threshold: float = 0.0
+    heuristic: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    """`adversary` faces the terms of `loss` that the master problems do not hold."""
+
+    adversary: Adversary
+    loss: BaseLoss
+    algorithm: Algorithm
+    tick: Callable[[], Any]
+
+    def solve(self, rows: list[int], masters: list[MasterProblem]) -> list[Answer]:
+        """The answer for each of the objective's dates in `rows`, in its own master problem."""
+        adversary, rho = self.adversary, self.adversary.geometry.radius
+        dates = torch.tensor(rows, device=adversary.objective.theta.device)
+        starts = initialise(adversary.objective, dates, masters)
+        if not rho:
+            return self._run(NominalOracle, dates, starts)
+        limits = thresholds(adversary, dates, starts)
+        if isinstance(self.algorithm, ProjectedGradient):
+            linear = [isinstance(self.algorithm, FirstOrder)] * len(rows)
+        else:
+            linear = [rho <= limit for limit in limits]
+        answers: dict[int, Answer] = {}
+        for oracle in (LinearisedOracle, Oracle):
+            if chosen := [at for at in range(len(rows)) if linear[at] == (oracle is LinearisedOracle)]:
+                answers |= zip(
+                    chosen, self._run(oracle, dates[chosen], [starts[at] for at in chosen]), strict=True
+                )
+            for at in chosen:
+                if linear[at] and not answers[at].converged and isinstance(self.algorithm, ProximalBundle):
+                    linear[at], limits[at] = False, float(np.nextafter(rho, 0))  # the search refuted it
+        return [replace(answers[at], threshold=limit) for at, limit in enumerate(limits)]
+
+    def _run(self, kind: type[Oracle], dates: Tensor, starts: list[Start]) -> list[Answer]:
+        algorithm = self.algorithm
+        count = algorithm.starts if isinstance(algorithm, Minimax | ProximalBundle) else STARTS
+        game = Game(kind(self.adversary, count), dates, starts)
+        if isinstance(algorithm, ProjectedGradient) and algorithm.decision_step is not None:
+            return self._as_published(algorithm, game)
+        return self._by_bundle(ProximalBundle(algorithm.steps), game)
+
+    def _as_published(self, algorithm: ProjectedGradient, game: Game) -> list[Answer]:
+        """The paper's iteration proves nothing, so its last decision is searched and bounded in place."""
+        whole = replace(self.adversary, objective=replace(self.adversary.objective, loss=self.loss))
+        last, statuses = iterate(
+            algorithm, replace(game, oracle=replace(game.oracle, adversary=whole)), self.tick
+        )
+        ends = [
+            start._replace(decision=w)
+            for start, w in zip(game.starts, last.decisions.cpu().numpy(), strict=True)
+        ]
+        answers = self._by_bundle(
+            ProximalBundle()._with(steps=0), replace(game, starts=ends, points=last.points)
+        )
+        return [
+            replace(answer, status=status, iterations=last.k)
+            for answer, status in zip(answers, statuses, strict=True)
+        ]
+
+    def _by_bundle(self, method: ProximalBundle, game: Game) -> list[Answer]:
+        state, statuses = iterate(method, game, self.tick)
+        objective, bundles = self.adversary.objective, [date.bundle for date in state.dates]
+        centres = objective.theta.new_tensor(np.array([bundle.centre for bundle in bundles]))
+        highest = state.known.points[
+            torch.arange(len(bundles), device=centres.device), state.known.values.argmax(1)
+        ]
+        moves, answers = self.adversary.geometry.moves(game.dates, highest), []
+        nominal_values = objective.nominal_value(game.dates, centres).tolist()
+        for bundle, nominal, move, status in zip(bundles, nominal_values, moves, statuses, strict=True):
+            hurt, cost = len(move) > 0 and bundle.found > nominal, bundle.master.cost(bundle.centre)
+            worst = float(bundle.found if hurt else nominal) + cost
+            answer = Answer(
+                decision=bundle.centre,
+                slope=bundle.at_centre.slopes[bundle.at_centre.values.argmax()],
+                nominal_loss=nominal + cost,
+                worst_case_loss=worst,
+                lower_bound=float(min(bundle.lower_bound, worst)),
+                converged=status == "converged",
+                status=status,
+                iterations=bundle.steps,
+                algorithm=game.oracle.name,
+                move=move.clone() if hurt else None,
             )
-            answers.update(zip(rows, contest.run(), strict=True))
+            answers.append(answer)
+        return answers
 
-    everyone = list(range(len(dates)))
-    if algorithm is not None:
-        run(algorithm, everyone)
-    else:
-        run(FirstOrder(), [row for row in everyone if rho <= limits[row]])
-        for row in [row for row, answer in answers.items() if not answer.converged]:
-            limits[row] = np.nextafter(rho, 0)  # the search has refuted the linearisation at this radius
-        run(Minimax(), [row for row in everyone if rho > limits[row]])
-    for row in everyone:
-        answers[row].threshold = float(limits[row])
-    return [answers[row] for row in everyone]
+
+def thresholds(adversary: Adversary, dates: Tensor, starts: list[Start]) -> list[float]:
+    """The radius at which the gradient along the linearised adversary's ray has changed by `LINEAR`.
+
+    The radii tried are set by how much the loss varies among decisions, and not by rho.
+    """
+    decisions = adversary.objective.theta.new_tensor(np.array([start.decision for start in starts]))
+    scales, gradients = (
+        decisions.new_tensor([start.scale for start in starts]),
+        adversary.at_centre(dates, decisions).gradients,
+    )
+    ray = replace(adversary.geometry, radius=1e-3).steepest(dates, gradients) / 1e-3
+    rate = (gradients * ray).sum(1)
+    ladder = 8.0 ** torch.arange(-4, 2, dtype=rate.dtype, device=rate.device)
+    found, going = torch.full_like(rate, torch.inf).masked_fill(rate <= 0, 0), (rate > 0).nonzero()[:, 0]
+    for rung in ladder:
+        if not len(going):
+            break
+        radius = rung * scales[going] / rate[going]
+        moved = adversary.at(dates[going], decisions[going], radius[:, None] * ray[going]).gradients
+        change = (moved - gradients[going]).norm(dim=1) / gradients[going].norm(dim=1)
+        bent = change > (LINEAR / 3 if rung < ladder[-1] else 1e-9)
+        found[going[bent]] = (radius * LINEAR / change)[bent]
+        going = going[~bent]
+    return found.tolist()

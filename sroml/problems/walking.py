@@ -1,7 +1,8 @@
 """A decision problem as a rule that a backtest can walk forward."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,19 +15,18 @@ from sroml.core.labels import as_history, row_name
 from sroml.core.timeline import check_positional, clock_times
 from sroml.decisions.rebalancing import within_reach
 from sroml.generators.fitted import FittedModel
-from sroml.problems.instance import Settings
-from sroml.problems.solution import solve_all, warn_unconverged
-
-if TYPE_CHECKING:
-    from sroml.problems.problem import DecisionProblem
+from sroml.problems.options import Options
+from sroml.problems.result import warn_unconverged
+from sroml.problems.solution import Solution
+from sroml.problems.statement import Statement
 
 SEASONED = 250  # the rows that a new asset must have shown before a refit takes it in
 
 
 class ProblemRule(Rule):
-    declared: DecisionProblem
-    problem: DecisionProblem  # with the latest generator, and only that generator's assets
-    settings: Settings
+    declared: Statement
+    problem: Statement  # with the latest generator, and only that generator's assets
+    options: Options
     own_horizon: int | None
     window: int | None
     seasoning: int
@@ -68,7 +68,7 @@ class ProblemRule(Rule):
         covariates = situation.covariates
         if generator.covariates is not None:  # a refit keeps to the covariates that it was fitted with
             covariates = generator.covariates.among(covariates)
-        model = generator.fit(history, covariates, self.settings.seed, progress=self.progress)
+        model = generator.fit(history, covariates, self.options.seed, progress=self.progress)
         problem = self.declared.under(model)
         if len(situation.assets) < situation.history.shape[1]:
             some, everyone = history.columns, situation.history.columns
@@ -85,11 +85,12 @@ class ProblemRule(Rule):
         choices: dict[Situation, Choice] = {}
         for horizon in dict.fromkeys(situation.horizon for situation in situations):
             alike = [situation for situation in situations if situation.horizon == horizon]
-            choices |= zip(alike, self._choices(alike, self.settings._with(horizon=horizon)), strict=True)
+            choices |= zip(alike, self._choices(alike, replace(self.options, horizon=horizon)), strict=True)
         return (choices[situation] for situation in situations)
 
-    def _choices(self, situations: Sequence[Situation], settings: Settings) -> Iterator[Choice]:
-        problem, dates = self.problem, []
+    def _choices(self, situations: Sequence[Situation], options: Options) -> Iterator[Choice]:
+        # A rule that needs holdings gets one date at a time.
+        problem, contexts, barring, holdings = self.problem, [], [], None
         for situation in situations:
             history, holdings = situation.history, situation.holdings
             known = history.columns if problem.generator.labels is None else problem.generator.labels
@@ -107,19 +108,21 @@ class ProblemRule(Rule):
                 limits = within_reach(problem.feasible_set, holdings, situation.date, barred)
                 problem = problem._with(feasible_set=limits)
             context = history if problem.generator.reads_history else None
-            dates.append(problem.date(context, situation.covariates, holdings, settings.horizon, barred))
-        for solution in solve_all(problem, dates, settings, self.progress and len(dates) > 1):
+            contexts.append(problem.context(context, situation.covariates, options.horizon))
+            barring.append(barred)
+        progress = self.progress and len(contexts) > 1
+        for solution in Solution.of_dates(problem, contexts, holdings, options, barring, progress=progress):
             yield Choice(solution.decision, solution)
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
-        losses = self.declared.loss.realised(decisions, outcomes, holdings, self.settings.count)
+        losses = self.declared.loss.realised(decisions, outcomes, holdings, self.options.count)
         return None if self.is_portfolio and not np.isfinite(losses).all() else losses
 
 
 def backtest(
-    problem: DecisionProblem,
+    problem: Statement,
     outcomes: Any,
-    settings: Settings,
+    options: Options,
     *,
     own_horizon: bool,
     window: int | None,
@@ -136,7 +139,7 @@ def backtest(
     if not refits and model.training is not None:
         _warn_of_training_rows(model.training, table.iloc[first:])
     if not own_horizon:
-        settings = settings._with(horizon=schedule.rows_held(table.index, walk["rebalance"]))
+        options = replace(options, horizon=schedule.rows_held(table.index, walk["rebalance"]))
     longest = int(table.iloc[:first].count().max())
     seasoning = (
         min(SEASONED, longest, check_count(SEASONED if window is None else window, "window", least=2))
@@ -148,15 +151,15 @@ def backtest(
         walk["costs"] = problem.loss.paid_rates(table.columns) if portfolio else 0
     if isinstance(walk["covariates"], pd.DataFrame | pd.Series):
         walk["covariates"] = _with_categories(pd.DataFrame(walk["covariates"]))
-    horizon = settings.horizon if own_horizon else None
+    horizon = options.horizon if own_horizon else None
     compounds = problem._compounds(table.to_numpy())
     rule = ProblemRule(
-        problem, problem, settings, horizon, window, seasoning, portfolio, compounds, walk["progress"]
+        problem, problem, options, horizon, window, seasoning, portfolio, compounds, walk["progress"]
     )
     result = rule.backtest(table, **walk)
     warn_unconverged(result.solutions)
     return result.annotated(
-        settings={"draws": settings.count, "horizon": settings.horizon, "seed": settings.seed}
+        settings={"draws": options.count, "horizon": options.horizon, "seed": options.seed}
     )
 
 

@@ -17,9 +17,7 @@ from sroml.probing.moves import Moves
 from sroml.probing.run import Run, Survey
 from sroml.probing.sieve import Sieve
 from sroml.probing.target import Found
-from sroml.problems import DecisionProblem, Solution
-from sroml.problems.instance import Date, Settings
-from sroml.problems.policy import ProblemPolicy
+from sroml.problems import DecisionProblem
 from sroml.problems.stress import Stress
 
 
@@ -34,8 +32,6 @@ class Stored(NamedTuple):
 LAYOUTS: dict[type, dict[str, Stored]] = {
     FittedModel: {"covariates": Stored("covariates", Covariates)},
     DecisionProblem: {"stress": Stored("stress", Stress)},
-    Solution: {"date": Stored("date", Date), "settings": Stored("settings", Settings)},
-    ProblemPolicy: {"settings": Stored("settings", Settings)},
     Pipeline: {"inputs": Stored("inputs", Inputs)},
     PipelinePolicy: {"inputs": Stored("inputs", Inputs)},
     Explanation: {"run": Stored("chains", Run), "survey": Stored("warm_up", Survey)},

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import sroml as sr
-from sroml.decisions.program import Program
+from sroml.decisions.projection import project
 
 LABELS, HELD = pd.Index(list("abcd")), np.array([0.4, 0.6, 0, 0])
 SECTORS = {"d": "oil", "a": "tech", "b": "tech", "c": "oil"}
@@ -35,7 +35,7 @@ def test_the_nearest_point_matches_cvxpy(feasible_set, limits):
         w = cp.Variable(4)
         for constraints in (limits(w), region.constraints(w)):
             cp.Problem(cp.Minimize(cp.sum_squares(w - point)), constraints).solve(solver=cp.CLARABEL)
-            nearest = Program.without_costs(region).nearest(point)
+            nearest = project(region, point)
             np.testing.assert_allclose(nearest, w.value, atol=1e-4)
         assert (nearest >= low - 1e-9).all() and (nearest <= high + 1e-9).all()
 

@@ -130,7 +130,7 @@ def test_a_longer_search_finds_no_worse_generator(network, returns, rho):
     problem = robust(network, rho)
     for solution in problem.backtest(returns, start=returns.index[-2], draws=Z).solutions:
         worst = oracles.long_ascent(
-            network, solution.date.contexts[0], Z, problem.loss, solution.decision, rho, 16, 80
+            network, solution.context[0], Z, problem.loss, solution.decision, rho, 16, 80
         )
         assert worst - solution.lower_bound <= 0.02 * (worst - solution.nominal_loss)
 

@@ -15,9 +15,9 @@ from sroml.decisions.allocation.conic import ConicSolver, with_linear_rows
 from sroml.decisions.allocation.covariance import FactorCovariance
 from sroml.decisions.allocation.program import Program, linear_program, with_distrust, with_risk
 from sroml.decisions.feasible_sets import FeasibleSet
-from sroml.decisions.losses import BaseLoss
-from sroml.decisions.region import Region
-from sroml.decisions.standard_losses import MeanVariance, TransactionCost, risk_aversion
+from sroml.decisions.losses import BaseLoss, split_distances
+from sroml.decisions.region import Distance, Region
+from sroml.decisions.standard_losses import MeanVariance, risk_aversion
 
 MOST_ASSETS = 10_000
 
@@ -96,16 +96,17 @@ class AllocationLayer(Declaration):
 
     @cached_property
     def _program(self) -> Program:
-        aversion, kappa, omega = _mean_variance(self.loss, self.labels)
-        means = sum(weight for weight, term in self.loss.terms if isinstance(term, MeanVariance))
-        rates = self.loss.cost_rates(self.labels) / means
-        holdings = np.zeros(len(rates)) if self.holdings is None else self.holdings
+        holdings = np.zeros(len(self.labels)) if self.holdings is None else self.holdings
+        loss, costs = split_distances(self.loss.aligned(self.labels).holding(holdings))
+        means, aversion, kappa, omega = _mean_variance(loss, self.loss)
+        if costs:  # all are counted from the holdings, so one row serves
+            costs = (Distance(np.sum([cost.weights for cost in costs], axis=0) / means, holdings),)
         factor_form = isinstance(self.covariance, FactorCovariance)
         covariance = self.covariance if factor_form else self.covariance.to_numpy()
         if isinstance(omega, str):
             variances = covariance.variances if factor_form else np.diag(covariance)
-            omega = variances if omega == "diag" else np.ones(len(rates))
-        program = linear_program(self._region, rates, holdings)
+            omega = variances if omega == "diag" else np.ones(len(holdings))
+        program = linear_program(self._region, costs)
         return with_distrust(with_risk(program, covariance, aversion), kappa, omega)
 
     @cached_property
@@ -134,21 +135,19 @@ def _checked_covariance(covariance: Any) -> FactorCovariance | pd.DataFrame:
     return pd.DataFrame(as_matrix(covariance, "covariance", labels), labels, labels, copy=False)
 
 
-def _mean_variance(loss: BaseLoss, labels: pd.Index) -> tuple[float, float, Any]:
-    """Risk aversion, kappa and omega, for the loss scaled so that the forecasts have weight one."""
-    terms = [
-        (weight, term) for weight, term in loss.terms if weight and not isinstance(term, TransactionCost)
-    ]
+def _mean_variance(loss: BaseLoss, declared: BaseLoss) -> tuple[float, float, float, Any]:
+    """The forecasts' weight; then risk aversion, kappa and omega, for the loss divided by that weight."""
+    terms = [(weight, term) for weight, term in loss.terms if weight]
     parts = [(weight, term) for weight, term in terms if isinstance(term, MeanVariance) and weight > 0]
     if not parts or len(parts) < len(terms):
         raise InputError(
-            f"The allocation layer cannot minimise {loss!r}. It is given only a forecast of the "
+            f"The allocation layer cannot minimise {declared!r}. It is given only a forecast of the "
             "mean and a fixed covariance, so the loss must be MeanVariance with a positive weight, with or "
             "without TransactionCost. For other losses, use problem.under(generator).solve."
         )
     total = sum(weight for weight, _ in parts)
     doubting = [(weight, term) for weight, term in parts if term.kappa]
     if len(doubting) > 1:
-        raise InputError(f"{loss!r} has several terms with a kappa; merge them into one MeanVariance.")
+        raise InputError(f"{declared!r} has several terms with a kappa; merge them into one MeanVariance.")
     weight, term = doubting[0] if doubting else parts[0]
-    return risk_aversion(loss), weight * term.kappa / total, term.aligned(labels).omega
+    return total, risk_aversion(loss), weight * term.kappa / total, term.omega

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sroml.decisions.allocation.covariance import FactorCovariance
-from sroml.decisions.limits import Limits
-from sroml.decisions.region import Region
+from sroml.decisions.region import Distance, Region
 
 ABSENT = np.empty((0, 0))
 WELL_POSED = 1e-6  # the least curvature, as a share of the variances, that counts as definite
@@ -16,7 +15,7 @@ APEX = 1e-12  # √(wᵀΩw) is rounded off within this share of its usual size,
 class Program(NamedTuple):
     """Minimise −μᵀw + ½wᵀQw + kappa·√(wᵀΩw) + prices·values, within limits on w and on the rows' values.
 
-    The fields from `lower` to `prices` are those of `Limits`.
+    The fields from `lower` to `row_upper` are those of `Region`.
     """
 
     dense: np.ndarray  # Q, unless it is given only as the next two
@@ -37,9 +36,9 @@ class Program(NamedTuple):
     size: float  # how large a weight can be expected to get
 
 
-def linear_program(region: Region, rates: np.ndarray, holdings: np.ndarray) -> Program:
+def linear_program(region: Region, costs: tuple[Distance, ...]) -> Program:
     """The region and the costs, with no risk."""
-    count, limits = len(region.labels), Limits.of(region, rates, holdings)
+    count, (limits, prices) = len(region.labels), region.priced(costs, 1.0)
     return Program(
         dense=ABSENT,
         diagonal=np.zeros(count),
@@ -52,7 +51,13 @@ def linear_program(region: Region, rates: np.ndarray, holdings: np.ndarray) -> P
         size=_usual_size(
             np.append(limits.row_lower, limits.row_upper), np.append(region.lower, region.upper)
         ),
-        **limits._asdict(),
+        lower=np.array(limits.lower, dtype=float),
+        upper=np.array(limits.upper, dtype=float),
+        rows=limits.rows,
+        centres=limits.centres,
+        row_lower=limits.row_lower,
+        row_upper=limits.row_upper,
+        prices=prices,
     )
 
 

@@ -3,4 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-STEPS: dict[type, Callable[..., dict[str, Any]]] = {}
+from sroml.problems import Solution
+from sroml.problems.policy import ProblemPolicy
+
+
+def solution(date: dict[str, Any], settings: dict[str, Any], **fields: Any) -> dict[str, Any]:
+    """Format 1 did not record the steps taken, nor why a solve stopped short."""
+    return fields | {
+        "status": "converged" if fields["converged"] else None,
+        "iterations": None,
+        "context": date["contexts"],
+        "holdings": date["holdings"],
+        "barred": date["barred"],
+        "options": settings,
+    }
+
+
+def policy(settings: dict[str, Any], **fields: Any) -> dict[str, Any]:
+    return fields | {"options": settings}
+
+
+STEPS: dict[type, Callable[..., dict[str, Any]]] = {Solution: solution, ProblemPolicy: policy}

@@ -68,7 +68,8 @@ def test_weights_agree_with_cvxpy(case):
     loss = term.risk_aversion / 2 * cp.quad_form(w, sigma) + term.kappa * cp.norm(
         np.linalg.cholesky(omega).T @ w
     )
-    loss = weight * (loss - mean @ w) + case.loss.cost_rates(case.labels) @ cp.abs(w - HOLDINGS)
+    rates = sum(share * part.paid_rates(case.labels) for share, part in case.loss.terms)
+    loss = weight * (loss - mean @ w) + rates @ cp.abs(w - HOLDINGS)
     region = case.feasible_set.region(case.labels, HOLDINGS)
     oracle = cp.Problem(cp.Minimize(100 * loss), region.constraints(w))
     oracle.solve(cp.SCS, eps_abs=1e-11, eps_rel=1e-11)

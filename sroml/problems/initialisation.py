@@ -8,51 +8,54 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, warn
-from sroml.decisions.program import Program
+from sroml.decisions.master import MasterProblem
+from sroml.decisions.projection import project
 from sroml.problems.objective import Objective
 
 _WALL = 1e3  # a step that meets a slope this many times the usual one is too wide to measure curvature
 _HIDDEN = 20  # a change this many times what any slope accounts for is a jump
 
 
-class Opening(NamedTuple):
-    program: Program
-    start: np.ndarray
+class Start(NamedTuple):
+    master: MasterProblem
+    decision: np.ndarray
     metric: np.ndarray  # the nominal loss's curvature
     scale: float  # how much the loss varies among decisions
+    length: float  # the decision's size in units
 
 
-def open_dates(objective: Objective, dates: Tensor, programs: list[Program]) -> list[Opening]:
-    """Open each date in its own program. Dates often share one, which is then worked on once."""
-    central = {program: _nearest(program, np.zeros(len(program.units))) for program in set(programs)}
-    starts = [central[program] for program in programs]
-    loose = [row for row, program in enumerate(programs) if not _is_tight(program)]
-    programs = list(programs)
-    for row in loose:
-        programs[row], starts[row] = _survey(objective, dates[row, None], programs[row], starts[row])
+def initialise(objective: Objective, dates: Tensor, masters: list[MasterProblem]) -> list[Start]:
+    """Start each date in its own master problem. Dates often share one, which is then worked on once."""
+    central = {master: _nearest(master, np.zeros(len(master.units))) for master in set(masters)}
+    masters, starts = list(masters), [central[master] for master in masters]
+    for row in [row for row, master in enumerate(masters) if not _is_tight(master)]:
+        masters[row], starts[row] = _survey(objective, dates[row, None], masters[row], starts[row])
     points = objective.theta.new_tensor(np.array(starts))
-    units = objective.theta.new_tensor(np.array([program.units for program in programs]))
-    metrics, scales = _curvature(objective, dates, points, units)
-    return list(map(Opening, programs, starts, metrics.cpu().numpy(), scales.tolist(), strict=True))
+    units = objective.theta.new_tensor(np.array([master.units for master in masters]))
+    lengths = (points / units).norm(dim=1).clamp(0.02, 1)
+    metrics, scales = _curvature(objective, dates, points, units, 0.2 * lengths[:, None, None])
+    return list(
+        map(Start, masters, starts, metrics.cpu().numpy(), scales.tolist(), lengths.tolist(), strict=True)
+    )
 
 
-def _nearest(program: Program, point: np.ndarray) -> np.ndarray:
-    nearest = Program.without_costs(program.region).nearest(point)
+def _nearest(master: MasterProblem, point: np.ndarray) -> np.ndarray:
+    nearest = project(master.region, point)
     assert nearest is not None, "regions are checked before solving"
     return nearest
 
 
-def _is_tight(program: Program) -> bool:
+def _is_tight(master: MasterProblem) -> bool:
     """Whether the limits alone tell how large decisions are, as they do for portfolio weights."""
-    low, high = program.region.box
-    return bool(np.all(high - low <= 10 * program.units)) and (program.region.budget or 0) != 0
+    low, high = master.region.box
+    return bool(np.all(high - low <= 10 * master.units)) and (master.region.budget or 0) != 0
 
 
 def _survey(
-    objective: Objective, date: Tensor, program: Program, start: np.ndarray
-) -> tuple[Program, np.ndarray]:
+    objective: Objective, date: Tensor, master: MasterProblem, start: np.ndarray
+) -> tuple[MasterProblem, np.ndarray]:
     """Find the size of good decisions: downhill at lengths of every order, and at the mean outcome."""
-    low, high = program.region.box
+    low, high = master.region.box
     slope = (
         objective.at_nominal(date, objective.theta.new_tensor(start[None]))[1][0].nan_to_num().cpu().numpy()
     )
@@ -74,14 +77,15 @@ def _survey(
         widest = (high - low).max()
         floor = widest * 1e-2 if widest <= 100 else 1.0 * objective.compound
         units = np.full(len(start), max(size, floor) if best > 1 or floor else np.abs(start).max() or 1.0)
-    program = replace(program, units=units)
-    return program, _nearest(program, candidates[best] if best < len(candidates) - 1 else start)
+    master = replace(master, units=units)
+    return master, _nearest(master, candidates[best] if best < len(candidates) - 1 else start)
 
 
-def _curvature(objective: Objective, dates: Tensor, points: Tensor, units: Tensor) -> tuple[Tensor, Tensor]:
+def _curvature(
+    objective: Objective, dates: Tensor, points: Tensor, units: Tensor, step: Tensor
+) -> tuple[Tensor, Tensor]:
     """Differences of slopes over a wide step, which see the bend of a loss with kinks as well."""
     size = points.shape[1]
-    step = 0.2 * (points / units).norm(dim=1).clamp(0.02, 1)[:, None, None]
     for left in reversed(range(6)):
         offsets = step * torch.diag_embed(units)
         tried = points[:, None] + torch.cat([offsets[:, :1] * 0, offsets, -offsets], 1)

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import sroml as sr
-from sroml.decisions.program import SLACK, Program
+from sroml.decisions.master import SLACK, MasterProblem
+from sroml.decisions.projection import project
+from sroml.decisions.region import Distance
 
 
 def random_program(size, stream):
@@ -37,10 +39,10 @@ def test_a_step_is_feasible_nearly_best_and_its_bound_holds(size, seed, monkeypa
         with pytest.raises(sr.InputError, match="empty"):
             limits.region(labels, holdings)
         return
-    monkeypatch.setattr(Program, "_conic_step", None)  # the fallback would hide a failure
+    monkeypatch.setattr(MasterProblem, "_conic_step", None)  # the fallback would hide a failure
     region = limits.region(labels, holdings)
-    program, step = Program(region, units, rates, holdings), None
-    centre = Program.without_costs(region).nearest(holdings)
+    master, step = MasterProblem(region, units, (Distance(rates, holdings),)), None
+    centre = project(region, holdings)
     root = stream.normal(size=(size, size)) / units
     metric = root @ root.T / size + np.diag(0.1 / units**2)
     slopes, offsets = (
@@ -48,10 +50,10 @@ def test_a_step_is_feasible_nearly_best_and_its_bound_holds(size, seed, monkeypa
         -stream.random(60),
     )
     offsets[0] = 0
-    for planes in (1, 20, 60):
-        step = program.step(centre, metric, slopes[:planes], offsets[:planes], step)
-        height = cp.max(offsets[:planes] + slopes[:planes] @ (w - centre))
-        change = height + rates @ cp.abs(w - holdings) - program.costs(centre)
+    for cuts in (1, 20, 60):
+        step = master.step(centre, metric, slopes[:cuts], offsets[:cuts], step)
+        height = cp.max(offsets[:cuts] + slopes[:cuts] @ (w - centre))
+        change = height + rates @ cp.abs(w - holdings) - master.cost(centre)
         whole = change + cp.quad_form(w - centre, metric) / 2
         best, least = (
             cp.Problem(cp.Minimize(x), region.constraints(w)).solve(cp.CLARABEL) for x in (whole, change)

@@ -1,0 +1,85 @@
+"""Where a search for the worst generator starts. Each function gives points (dates, count, movable)."""
+
+import torch
+from torch import Tensor
+
+from sroml.core.errors import InputError
+from sroml.core.labels import label_order
+from sroml.core.seeds import torch_stream
+from sroml.problems.adversary import Adversary
+from sroml.problems.objective import differentiate, in_chunks
+
+
+def fresh_starts(adversary: Adversary, dates: Tensor, decisions: Tensor, count: int, turn: int) -> Tensor:
+    """The starts of search number `turn`. Each kind finds maxima that the others miss."""
+    if turn == 0:
+        return feature_starts(adversary, dates, count, turn)
+    if turn > 2 and turn % 2:
+        return _isotropic_starts(adversary, dates, count, turn)
+    return _aimed_from_beyond(adversary, dates, decisions, feature_starts(adversary, dates, count, turn))
+
+
+def feature_starts(adversary: Adversary, dates: Tensor, count: int, turn: int) -> Tensor:
+    """Opposite pairs along the gradients of random features of the outcomes, drawn alike for every date.
+
+    Most directions in a large model change nothing, so plain random ones would be wasted.
+    """
+    objective, geometry = adversary.objective, adversary.geometry
+    stream, size, pairs = (
+        torch_stream(adversary.seed, "starts", turn),
+        len(objective.centre),
+        (count + 1) // 2,
+    )
+    width = objective.nominal(dates[:1]).mean.shape[-1]
+    tilts, blends = torch.randn(2, pairs, width, generator=stream, dtype=torch.float64).to(objective.theta)
+    if (labels := objective.model.labels) is not None:  # dealt out by name, so that order does not matter
+        ranks = label_order(labels).argsort()
+        tilts, blends = tilts[:, ranks], blends[:, ranks]
+    rows = dates.repeat_interleave(pairs)
+    which = torch.arange(pairs, device=dates.device).repeat(len(dates))
+
+    def feature_gradients(rows: Tensor, which: Tensor) -> tuple[Tensor, ...]:
+        scale = objective.nominal_variances(rows).rsqrt()
+        each = which.repeat_interleave(len(objective.mix))
+
+        def feature(points: Tensor) -> Tensor:
+            """The mean of one random mix of the standardised outcomes, plus the spread of another."""
+            outcomes = objective.outcomes(rows, geometry.moves(rows, points))
+            variance = outcomes.portfolio_moments(blends[each] * scale)[1]
+            return (outcomes.mean * tilts[each] * scale).sum(1) + (variance + 1e-9).sqrt()
+
+        return differentiate(feature, tilts.new_zeros(len(rows), size))[1:]
+
+    (gradients,) = in_chunks(feature_gradients, objective.numbers_per_row, rows, which)
+    noise = torch.randn(pairs, size, generator=stream).to(gradients)[which]
+    points = geometry.steepest(rows, _with_idle_parameters(gradients, noise))
+    opposite = geometry.retract(rows, -points)
+    return torch.stack([points, opposite], 1).view(len(dates), -1, size)[:, :count]
+
+
+def _with_idle_parameters(gradients: Tensor, noise: Tensor) -> Tensor:
+    """A parameter with no effect here, such as one of two zeros that multiply, may have one further out."""
+    lengths = gradients.norm(dim=1, keepdim=True)
+    usual = torch.where(lengths > 0, lengths, 1) / gradients.shape[1] ** 0.5
+    return torch.where(gradients == 0, noise * usual, gradients)
+
+
+def _aimed_from_beyond(adversary: Adversary, dates: Tensor, decisions: Tensor, starts: Tensor) -> Tensor:
+    """Each start turned along the gradient at twice its distance.
+
+    A unit of a network that is flat at the centre, and responds only near the ball's edge, shows there.
+    """
+    rows, decisions = (part.repeat_interleave(starts.shape[1], 0) for part in (dates, decisions))
+    try:
+        beyond = adversary.at(rows, decisions, 2 * starts.flatten(0, 1)).gradients
+    except InputError:  # the generator need not be finite outside the ball
+        return starts
+    aimed = adversary.geometry.steepest(rows, beyond).view_as(starts)
+    return torch.where(aimed.any(2, keepdim=True), aimed, starts)
+
+
+def _isotropic_starts(adversary: Adversary, dates: Tensor, count: int, turn: int) -> Tensor:
+    centre = adversary.objective.centre
+    noise = torch.randn(count, len(centre), generator=torch_stream(adversary.seed, "noise", turn)).to(centre)
+    points = adversary.geometry.steepest(dates.repeat_interleave(count), noise.repeat(len(dates), 1))
+    return points.view(len(dates), count, -1)
