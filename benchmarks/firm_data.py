@@ -11,11 +11,11 @@ OUTPUT = Path(__file__).parents[1] / "output"
 
 
 def goyal_welch(series=None):
-    return sr.read_goyal_welch(data_file("goyal_welch/PredictorData2024.csv"), series, lag_inflation=True)
+    return sr.read_goyal_welch(data_file("goyal_welch/PredictorData2024.csv"), series)
 
 
 def real_panel(most_firms=None):
-    """S&P 500 survivors, or those of them with the longest histories. Inflation is lagged as published."""
+    """S&P 500 survivors, or those of them with the longest histories."""
     firms = pd.read_parquet(data_file("firm_panel/sp500_price_characteristics.parquet"))
     longest = firms.groupby("ticker").size().sort_values(ascending=False, kind="stable").index[:most_firms]
     macro = goyal_welch().loc["1985":]

@@ -120,7 +120,7 @@ def probe_job(behaviour, quantity, prior, classifier):
 
 def explain_all(title, questions, panel, run):
     """`questions` maps a name to (month, behaviour, the quantity to report)."""
-    series = (sr.read_fred(data_file(f"macro/{name}.csv")) for name in ("USREC", "NFCI"))
+    series = (sr.read_fred(data_file(f"macro/{name}.csv"), lag=0) for name in ("USREC", "NFCI"))
     classifier, prior = sr.RegimeClassifier().fit(panel.macro, *series), sr.VARPrior().fit(panel.macro)
     jobs = [
         {

@@ -81,7 +81,7 @@ def following_labels(index: pd.Index, count: int) -> pd.Index:
     local = index.tz_localize(None)
     later = _on_timetable(local, count)
     if later is None:
-        later = pd.date_range(local[-1], periods=count + 1, freq=_usual_step(local))[1:]
+        later = pd.date_range(local[-1], periods=count + 1, freq=usual_step(local))[1:]
     return later.tz_localize(index.tz, True, "shift_forward").unique()[:count].rename(index.name)
 
 
@@ -101,7 +101,8 @@ def _on_timetable(dates: pd.DatetimeIndex, count: int) -> pd.DatetimeIndex | Non
     return times[times > dates[-1] + times.diff().min() / 2]
 
 
-def _usual_step(dates: pd.DatetimeIndex) -> Any:
+def usual_step(dates: pd.DatetimeIndex) -> Any:
+    """The offset from one row to the next, whatever rows are missing."""
     gap = dates.diff().median() if len(dates) > 1 else _DAY
     if gap == _DAY:
         return pd.offsets.CustomBusinessDay(weekmask=open_weekdays(dates).tolist())
@@ -109,7 +110,7 @@ def _usual_step(dates: pd.DatetimeIndex) -> Any:
         for halves in (pd.offsets.SemiMonthBegin(), pd.offsets.SemiMonthEnd()):
             if all(map(halves.is_on_offset, dates[-12:])):
                 return halves
-    if gap.days < 28 or (gap.days == 28 and dates.day_of_week.nunique() == 1):
+    if gap.days < 28 or (gap.days == 28 and dates.day_of_week.nunique() == 1 < dates.day.nunique()):
         return gap
     months = round(gap.days / 30.4)
     if dates.is_month_end.all():
@@ -124,6 +125,15 @@ def open_weekdays(days: pd.DatetimeIndex) -> np.ndarray:
     if (days[-1] - days[0]).days < 14:  # too few to tell
         return np.arange(7) < (7 if counts[5:].any() else 5)
     return counts > counts.max() / 4
+
+
+def described_dates(table: Any) -> pd.Index:
+    """The dates that a series describes. `read_fred` moves them to when each value was known, and says so."""
+    lags = table.attrs.get("lag_days", {})
+    name = table.name if isinstance(table, pd.Series) else table.columns[0]
+    days = next(iter(lags.values())) if len(lags) == 1 else lags.get(name, 0)
+    dates = clock_times(table.index) if days else None
+    return table.index if dates is None else dates - days * _DAY
 
 
 def check_positional(covariates: Any, outcomes: Any) -> None:

@@ -1,8 +1,11 @@
 """Files from Kenneth French's data library, which stack several titled tables."""
 
+import dataclasses
 import re
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError
@@ -12,12 +15,13 @@ from sroml.data.files.dates import looks_dated
 from sroml.data.files.table import Table, date_column, read_sheet
 
 _MISSING = (-99.99, -999)
+_CELL = re.compile(r"-?[\d.]+(?=-\d)|\S+")  # a wide negative number touches the one before it
 # Every table is in percent, but for those of firm counts, sizes and accounting ratios.
 _CHARACTERISTIC = re.compile(r"(?!.*return).*(firms|size|\bcap|average|sum|ratio|BE/ME)", re.IGNORECASE)
 
 
 def read_french(path: Any, table: str | int = 0, **options: Any) -> pd.DataFrame:
-    """One table of a CSV file (or its zip) from the library. Returns and factors come as fractions.
+    """One table of a CSV or text file (or its zip) from the library. Returns and factors come as fractions.
 
     Monthly and annual tables are indexed by periods, and others by dates. The codes -99.99 and -999 become
     NaN. The table's full title is in `attrs["title"]`.
@@ -43,9 +47,48 @@ def read_french(path: Any, table: str | int = 0, **options: Any) -> pd.DataFrame
     return values
 
 
+def _fixed_width(sheet: Sheet) -> Sheet:
+    """The library's text form, with the cells that its CSV form has."""
+    rows: dict[int, list[str]] = {}
+    words: list[int] = []
+    for line in sheet.rows:
+        text = sheet.lines[line - 1]
+        cells = list(_CELL.finditer(text))
+        decimals = sum(bool(re.fullmatch(r"-?\d*\.\d+", cell[0])) for cell in cells)
+        if not re.match(r"\s*\d{4,8}[\s-]+[\d.]", text) and 2 * decimals < len(cells):
+            rows[line] = [text.strip()]
+            words.append(line)
+            continue
+        if words:
+            header = words.pop()
+            names = _names(sheet.lines[header - 1], [cell.end() for cell in cells[1:]])
+            groups = sheet.lines[words[-1] - 1].split() if words else []
+            if len(set(names)) * len(groups) == len(names) > len(set(names)):  # "Small" above "Low 2 High"
+                del rows[header]
+                header = words.pop()
+                names = [f"{group} {name}" for group in groups for name in dict.fromkeys(names)]
+            rows[header], words = ["", *names], []
+        rows[line] = [cell[0] for cell in cells]
+    return dataclasses.replace(sheet, rows=rows)
+
+
+def _names(header: str, ends: list[int]) -> list[str]:
+    """A name for each column of numbers, given where those end. A name may have spaces, as "Lo 30" does."""
+    spaced, words = re.split(r"\s{2,}", header.strip()), list(re.finditer(r"\S+", header))
+    if len(spaced) == len(ends):
+        return spaced
+    if len(words) % len(ends) == 0:
+        places = np.arange(len(words)) // (len(words) // len(ends))
+    else:
+        places = np.searchsorted(ends[:-1], [word.start() for word in words], side="right")
+    return [" ".join(word[0] for word in compress(words, places == place)) for place in range(len(ends))]
+
+
 def _split(sheet: Sheet, options: Options) -> tuple[list[str], list[Table]]:
     """Each run of dated rows is a table. The row above it is its header, and those above that its title."""
-    column = date_column(sheet, options)
+    sheet, column = (
+        (_fixed_width(sheet), 0) if sheet.separator == " " else (sheet, date_column(sheet, options))
+    )
     titles: list[str] = []
     tables: list[Table] = []
     words: list[int] = []
@@ -64,7 +107,7 @@ def _split(sheet: Sheet, options: Options) -> tuple[list[str], list[Table]]:
             raise InputError(f"{sheet.source} has no column names above line {line}. Add them.")
         tables[-1].lines.append(line)
     if not tables:
-        raise InputError(f"{sheet.source} has no table. Download the library's CSV form.")
+        raise InputError(f"{sheet.source} has no table with a row of column names above its dates.")
     if not titles[0] or titles[0].endswith("."):  # a file of factors has only its introduction there
         titles[0] = "Monthly Factors" if _period(tables[0]) == "M" else "Factors"
     return titles, tables

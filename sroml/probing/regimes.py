@@ -11,6 +11,7 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_number, listing
 from sroml.core.labels import as_table, check_unique
 from sroml.core.months import as_months
+from sroml.core.timeline import described_dates
 
 REGIMES = ("expansion", "contraction", "financial stress")
 _LEAST_MONTHS = 36
@@ -98,6 +99,8 @@ def class_probabilities(classifier: Any, states: pd.DataFrame) -> pd.DataFrame:
 
 
 def _monthly(series: Any, name: str) -> pd.Series:
+    if isinstance(series, pd.Series | pd.DataFrame):
+        series = series.set_axis(described_dates(series))
     table = as_table(series, name, gaps=True).dropna()
     if table.shape[1] != 1:
         raise InputError(f"{name} must be one series, not {table.shape[1]} columns.")

@@ -27,6 +27,19 @@ def test_characteristics_come_from_the_past_and_the_target_from_the_next_month()
     assert earned == pytest.approx(returns["2000-07"] - datasets.load_risk_free()["2000-07"])
 
 
+def test_a_months_row_needs_nothing_that_came_out_later(monkeypatch):
+    macro, ranks, read = datasets.load_macro(), datasets.load_panel().cross_section("2008-10"), datasets._read
+    monkeypatch.setattr(datasets, "_read", lambda package, file: as_of(read(package, file), file))
+
+    def as_of(table, file):
+        later = table.index > ("2008-09" if "cpi" in file else "2008-10")
+        return table.mul(np.where(later, 0.5, 1), axis=0)
+
+    assert datasets.load_macro()[:"2008-10"].equals(macro[:"2008-10"])
+    assert not datasets.load_macro()[:"2008-11"].equals(macro[:"2008-11"])
+    assert datasets.load_panel().cross_section("2008-10").equals(ranks)
+
+
 def test_the_simulated_market_follows_its_stated_truth():
     market = datasets.simulate_market(40, 1500, driver="tbl", seed=3)
     assert market == datasets.simulate_market(40, 1500, driver="tbl", seed=3)

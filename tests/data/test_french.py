@@ -52,6 +52,7 @@ def read(*table, text=PORTFOLIOS):
         PORTFOLIOS.replace("\n", "\r\n"),
         PORTFOLIOS.replace("\n", ",,\n"),
         PORTFOLIOS.translate(str.maketrans(",.", ";,")),
+        PORTFOLIOS.replace("\n,", "\n       ").replace(",", " "),
         PORTFOLIOS.replace("\n192608", "\n\n192608"),
     ],
 )
@@ -76,10 +77,52 @@ def test_factors_have_no_first_title():
     assert daily["Mom"].to_dict() == {pd.Timestamp("2024-01-02"): 0.015, pd.Timestamp("2024-01-03"): -0.01}
 
 
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("        Food   Mines  Oil    Cnstr", ["Food", "Mines", "Oil", "Cnstr"]),
+        ("         <= 0  Lo 30 Med 40  Hi 30", ["<= 0", "Lo 30", "Med 40", "Hi 30"]),
+        ("       Mkt-RF  Lo 30 Med 40 Hi-Lo2", ["Mkt-RF", "Lo 30", "Med 40", "Hi-Lo2"]),
+        ("SMALL LoBM ME1 BM2 ME2 BM1 BIG HiBM", ["SMALL LoBM", "ME1 BM2", "ME2 BM1", "BIG HiBM"]),
+        (
+            "            Small          Big\n          Low      2    Low      2",
+            ["Small Low", "Small 2", "Big Low", "Big 2"],
+        ),
+    ],
+)
+def test_the_fixed_width_form(header, names):
+    text = f"""Made from the 202401 database, by sorts.
+Missing data are indicated by -99.99 or -999.
+
+  Average Value Weighted Returns -- Monthly
+{header}
+192607   1.50 -99.99   0.25-100.00
+192608  -2.00   4.00   3.00   1.00
+
+  Average Value Weighted Returns -- Annual
+{header}
+  1927  10.00  20.00  30.00  40.00
+
+  Number of Firms in Portfolios
+{header}
+192607     40      0      7   1200
+
+Copyright 2024 The authors
+"""
+    returns = read("value weighted monthly", text=text)
+    assert list(returns) == names and str(returns.index[1]) == "1926-08"
+    np.testing.assert_allclose(returns, [[0.015, np.nan, 0.0025, -1], [-0.02, 0.04, 0.03, 0.01]])
+    assert read("annual", text=text).loc["1927"].tolist() == [0.1, 0.2, 0.3, 0.4]
+    assert read("firms", text=text).iloc[0].tolist() == [40, 0, 7, 1200]
+    with pytest.raises(sr.InputError, match="cells on line"):
+        read(text=text.replace("   3.00   1.00", "   3.00"))
+
+
 def test_the_zip_as_downloaded(tmp_path):
     with zipfile.ZipFile(tmp_path / "p_CSV.zip", "w") as archive:
         archive.writestr("p.CSV", PORTFOLIOS.encode("cp1252"))
     pd.testing.assert_frame_equal(sr.read_french(tmp_path / "p_CSV.zip"), read())
+    pd.testing.assert_frame_equal(sr.read_french(io.BytesIO((tmp_path / "p_CSV.zip").read_bytes())), read())
 
 
 @pytest.mark.parametrize(

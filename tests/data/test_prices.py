@@ -1,8 +1,10 @@
 import gzip
 import io
+import re
 import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
@@ -95,6 +97,13 @@ def test_exports_of_one_asset_give_the_best_close(write, text):
         "Friday, January 12th, 2024|Monday, January 15th, 2024|Thursday, February 1st, 2024",
         "2024年1月12日|2024年1月15日|2024年2月1日",
         "45303|45306|45323",
+        "1705017600|1705276800|1706745600",
+        "1705017600000|1705276800000|1706745600000000",
+        "1705093200.5|1705352400.0|1706821200.0",
+        "1705017600000000000|1705276800000000000|1706745600000000000",
+        "202401121600|202401151600|202402011600",
+        "2024-01-12 04-PM|2024-01-15 04-PM|2024-02-01 12-AM",
+        "2024-01-12 23:00 EST|2024-01-15 23:00 EST|2024-02-01 23:00 EST",
         "20240112.0|20240115.0|20240201.0",
         "2024-01-12 00:00:00+09:00|2024-01-15 00:00:00+09:00|2024-02-01T00:00:00+10:00",
         "1/12/2024 4:00 PM|1/15/2024 4:00 PM|2/1/2024 1:00 PM",
@@ -174,6 +183,10 @@ def test_one_assets_bars_in_an_unknown_language_are_not_four_assets(write):
         ("", "empty"),
         ("Date,A\n", "no rows"),
         ("Date\n2024-01-12", "no rows"),
+        ("Week,A\nfirst,1\nsecond,2", "'first' on line 2, column 1"),
+        ("Our prices\nA,Date\n1,1.7E+12\n2,1.8E+12", "'1.7E.12' on line 3, column 2"),
+        (column(["1705017600", "17052768", "1706745600"]), "'17052768' on line 3"),
+        (column(["2024-01-12 10:00", "2024-01-12 25:00", "2024-01-12 12:00"]), "25:00' on line 3"),
         (PLAIN.split("\n", 1)[1], "column names"),
         (PLAIN + "Total,3233.75,33", "'Total' on line 5"),
         (PLAIN + "2024-02-02,12", "2 cells on line 5"),
@@ -248,6 +261,100 @@ def test_workbooks(tmp_path):
     with pytest.raises(sr.InputError, match="sheet="):
         sr.read_prices(path)
     assert_frame_equal(sr.read_prices(path, sheet="small"), small)
+
+
+def workbook(rows, **settings):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for name, value in settings.items():
+        setattr(book, name, value)
+    return book
+
+
+def saved(book):
+    book.save(file := io.BytesIO())
+    return io.BytesIO(file.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([["2024-01-12", 1, 2], ["2024-01-15", 1, "#REF!"]], "'#REF!' on line 3, column 'B'"),
+        ([["2024-01-12", 1, "#REF!"], ["2024-01-15", 1, "#REF!"]], "'#REF!' on line 2, column 'B'"),
+        ([["2024-01-12", 1, "=B2*2"], ["2024-01-15", 1, "=B3*2"]], "'=B2.2' on line 2, column 'B'.*save it"),
+        ([["2024-01-12", 1, 2], ["=A2+1", "=B2", "=C2"]], "'=A2.1' on line 3"),
+    ],
+)
+def test_broken_cells_of_a_workbook_are_named(rows, message):
+    with pytest.raises(sr.InputError, match=message):
+        sr.read_prices(saved(workbook([["Date", "A", "B"], *rows])))
+
+
+def test_formulas_give_their_stored_values():
+    rows = [["Date", "A"], ["2024-01-12", "=1+1"], ["2024-01-15", '=""'], ["2024-01-16", "#N/A"]]
+    with zipfile.ZipFile(saved(workbook(rows))) as bare, zipfile.ZipFile(file := io.BytesIO(), "w") as full:
+        for name in bare.namelist():
+            text = re.sub(rb"(1\+1</f>)<v ?/>", rb"\1<v>2</v>", bare.read(name))
+            full.writestr(name, text.replace(b'<c r="B3"', b'<c r="B3" t="str"'))
+    np.testing.assert_array_equal(sr.read_prices(file)["A"], [2, np.nan, np.nan])
+
+
+def test_a_workbook_counts_days_from_its_own_day_zero_and_hidden_sheets_only_if_named():
+    book = workbook([["Date", "A"], [43841, 5], [43844, 6]], epoch=openpyxl.utils.datetime.MAC_EPOCH)
+    old = book.copy_worksheet(book.active)
+    old.title, old.sheet_state, old["B2"] = "Old", "hidden", 7
+    assert sr.read_prices(saved(book))["A"].to_dict() == {DATES[0]: 5, DATES[1]: 6}
+    assert sr.read_prices(saved(book), sheet="old")["A"].tolist() == [7, 6]
+
+
+@pytest.mark.parametrize("name", ["PERMNO", "gvkey", "ISIN", "Composite FIGI", "SEDOL"])
+def test_a_lasting_identifier_wins_over_a_ticker(write, name):
+    rows = [
+        "10001,20240112,OLD,7,10",
+        "10001,20240115,NEW,7,11",
+        "10002,20240112,X,8,50",
+        "10003,20240115,X,9,5",
+    ]
+    path = write("\n".join([f"{name},date,TICKER,PERMCO,PRC", *rows]))
+    expected = pd.DataFrame({"10001": [10.0, 11], "10002": [50, np.nan], "10003": [np.nan, 5]}, DATES[:2])
+    assert_frame_equal(sr.read_prices(path), expected)
+    assert sr.read_prices(path, asset="ticker")["X"].tolist() == [50, 5]
+
+
+def test_what_shares_an_identifier_is_kept_apart(write):
+    issues = "gvkey,iid,datadate,tic,prccd\n001004,01,20240112,A,1\n001004,02,20240112,B,2"
+    assert sr.read_prices(write(issues)).iloc[0].to_dict() == {"001004-01": 1, "001004-02": 2}
+    for second in ("X1", ""):
+        with pytest.raises(sr.InputError, match="asset="):
+            sr.read_prices(write(f"ISIN,Date,Symbol,Close\nX1,20240112,A.L,1\n{second},20240112,A.DE,2"))
+
+
+def walk(factor, rows):
+    steps = np.random.default_rng(0).normal(0, 0.02, (30, 2))
+    prices = pd.DataFrame(100 * np.exp(steps.cumsum(0)), pd.date_range("2024", periods=30), ["A", "B"])
+    prices.iloc[rows, 1] *= factor
+    return prices
+
+
+@pytest.mark.parametrize("factor", [100, 0.01, 1000])
+@pytest.mark.parametrize("rows", [slice(9, 10), slice(9, 14), slice(9, None), slice(9)])
+def test_a_change_of_unit_is_named(factor, rows):
+    with pytest.raises(sr.InputError, match=r"column 'B' at 2024-01-10.*pence"):
+        sr.to_returns(walk(factor, rows))
+
+
+def test_crashes_and_squeezes_pass():
+    for factor in (0.3, 0.1, 0.03, 0.003, 12):
+        assert sr.to_returns(walk(factor, slice(9, None)))["B"].iloc[8] + 1 == pytest.approx(factor, rel=0.1)
+    with pytest.warns(sr.SromlWarning, match="last price"):
+        assert sr.to_returns(walk(0.01, -1))["B"].iloc[-1] == pytest.approx(-0.99, abs=1e-3)
+
+
+def test_real_prices_pass(data_folder):
+    for name in ("returns/stocks74_prices.csv.gz", "stocks/us_large50_daily_adjclose.csv"):
+        prices = pd.read_csv(data_folder / name, index_col=0, parse_dates=True)
+        np.testing.assert_allclose(sr.to_returns(prices), prices.pct_change()[1:], atol=1e-12)
 
 
 def test_files_that_cannot_be_read(write, tmp_path, monkeypatch):

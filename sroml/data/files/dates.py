@@ -5,7 +5,8 @@ import re
 import pandas as pd
 
 from sroml.core.errors import InputError
-from sroml.data.files.cells import Options, key
+from sroml.data.files.cells import Options, Sheet, key
+from sroml.data.files.times import is_count, since_1970, spell_out, split_offset, time_of_day, without_clock
 
 # How month names begin in English, German, French, Spanish, Italian, Portuguese and Dutch.
 _MONTH_NAMES = (
@@ -13,9 +14,6 @@ _MONTH_NAMES = (
     "jul juil lug", "aug aou ago", "sep set", "oct okt ott out", "nov", "dec dez dic",
 )  # fmt: skip
 _MONTHS = [tuple(names.split()) for names in _MONTH_NAMES]
-_CLOCK = re.compile(
-    r"[T ,]+(\d{1,2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?: ?[AaPp][Mm])?) ?(Z|UTC|[+-]\d\d:?(?:\d\d)?)?$"
-)
 _WEEKDAY = re.compile(r"^[^\W\d]+\.?, |^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]* ", re.IGNORECASE)
 _COMPACT = re.compile(r"((?:1[6-9]|2[01])\d\d)M?(0[1-9]|1[0-2])([0-3]\d)?")
 _SHAPE = re.compile(r"\d{4} M?\d\d?( \d\d?)?|(M?\d\d? ){2}(\d\d|\d{4})|M\d\d? \d\d|M?\d\d? \d{4}")
@@ -23,6 +21,11 @@ _FORMATS = (
     "%Y %m %d", "%d %m %Y", "%m %d %Y", "%d M%m %Y", "M%m %d %Y", "%Y M%m %d", "%Y %m", "%Y M%m", "M%m %Y",
     "%m %Y", "%d %m %y", "%m %d %y", "%d M%m %y", "M%m %d %y", "%y %m %d", "M%m %y",
 )  # fmt: skip
+_BARRED = {
+    None: (),
+    True: ("%m %d", "%y"),
+    False: ("%d %m", "%y"),
+}  # the formats that each dayfirst rules out
 _FORMATTED = re.compile(r"(\d{6}|\d{8}|(?:\d{3}|\d\d\W\d{3})\W\d{3})(?:[.,]0+)?")
 _SERIAL = r"[1-6]\d{4}"  # a spreadsheet's count of days, from 1927 to 2091
 
@@ -35,37 +38,50 @@ def unformatted(cell: str) -> str:
 
 def looks_dated(cell: str) -> bool:
     decimal_number = re.fullmatch(r"[-+$]?\d+[.,]\d+|[-+$]\d.*", cell)
-    return len(cell) < 50 and not decimal_number and bool(_SHAPE.fullmatch(_parts(cell)))
+    return len(cell) < 80 and not decimal_number and bool(_SHAPE.fullmatch(_parts(split_offset(cell)[0])))
 
 
-def read_dates(cells: pd.Series, source: str, options: Options) -> pd.DatetimeIndex:
-    """The dates in cells that are indexed by line. Times are kept only if some day has several."""
+def fits_format(cell: str, spelling: str) -> bool:
+    return pd.notna(_as_spelled(pd.Series([split_offset(cell)[0]], dtype=object), spelling).iloc[0])
+
+
+def read_stamps(cells: pd.Series, sheet: Sheet, options: Options) -> pd.DataFrame:
+    """For cells that are indexed by line, the `local` time and its `offset` in hours from UTC, or NaN."""
     codes, distinct = cells.factorize()
-    text = pd.Series(distinct, cells.index[~cells.duplicated()], dtype=object)
-    if options.date_format is not None:
-        days = pd.to_datetime(
-            text, format=options.date_format, errors="coerce", utc="%z" in options.date_format
-        )
+    stamps = pd.DataFrame(map(split_offset, distinct), cells.index[~cells.duplicated()], ["local", "offset"])
+    text, spelling = spell_out(stamps["local"].astype(object)), options.date_format
+    if spelling == "%s" or (spelling is None and text.map(is_count).mean() > 0.5):
+        local, stamps["offset"] = since_1970(stamps["local"].astype(object), declared=spelling == "%s"), 0.0
+    elif spelling == "mixed":
+        local = _mixed_reading(text, sheet.source, options.dayfirst)
+    elif spelling is not None:
+        local = _as_spelled(stamps["local"], spelling)
     elif text.str.fullmatch(r"1[6-9]\d\d|2[01]\d\d").all():
-        days = pd.to_datetime(text, format="%Y")
+        local = pd.to_datetime(text, format="%Y")
     elif text.str.fullmatch(_SERIAL).all():
-        days = pd.to_datetime(text.astype(int), unit="D", origin="1899-12-30")
+        local = pd.to_datetime(text.astype(int), unit="D", origin=sheet.day_zero)
     else:
-        days = _only_reading(text, source, options.dayfirst)
-    if days.hasnans:
-        line = days.isna().idxmax()
+        local = _only_reading(text, sheet.source, options.dayfirst) + time_of_day(text)
+    if local.hasnans:
+        line = local.isna().idxmax()
+        order = "" if options.dayfirst is None else f" with dayfirst={options.dayfirst}"
         raise InputError(
-            f"{source} has {text[line]!r} on line {line}, where a date like the others should be. Correct "
-            "or remove that line, or give the spelling, as in date_format='%d.%m.%Y'."
+            f"{sheet.source} has {cells[line]!r} on line {line}, where a date like the others should "
+            f"be{order}. Correct or remove that line, or give the spelling, as in date_format='%d.%m.%Y'."
         )
-    if options.date_format is None and days.duplicated().any():
-        days = _with_times(days, text, source)
-    return pd.DatetimeIndex(days, name="date").as_unit("us")[codes]
+    return stamps.assign(local=local.dt.as_unit("us")).iloc[codes].set_axis(cells.index)
+
+
+def _as_spelled(text: pd.Series, spelling: str) -> pd.Series:
+    if spelling == "%s":
+        return since_1970(text, declared=True)
+    without_zone = re.sub(r" ?\(?%[zZ]\)?|Z$", "", spelling)
+    return pd.to_datetime(text, format=without_zone, errors="coerce", utc=True).dt.tz_localize(None)
 
 
 def _parts(cell: str) -> str:
     """The day, month and year, in the order written, between single spaces. A month's name becomes M1."""
-    cell = unformatted(_WEEKDAY.sub("", _CLOCK.sub("", cell)))
+    cell = unformatted(_WEEKDAY.sub("", without_clock(cell)))
     if compact := _COMPACT.fullmatch(cell):
         return " ".join(filter(None, compact.groups()))
     words = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b| de\b|[年月日]", " ", cell))
@@ -79,34 +95,48 @@ def _month(word: str) -> str:
 def _only_reading(text: pd.Series, source: str, dayfirst: bool | None) -> pd.Series:
     """The one format that fits every cell, or failing that the one that fits most."""
     parts = text.map(_parts)
-    barred = {None: (), True: ("%m %d", "%y"), False: ("%d %m", "%y")}[dayfirst]
-    readings = {form: _parsed(parts, form) for form in _FORMATS if not form.startswith(barred)}
+    readings = {form: _parsed(parts, form) for form in _FORMATS if not form.startswith(_BARRED[dayfirst])}
     fitting = {form: days for form, days in readings.items() if not days.hasnans}
     if not fitting:
-        if dayfirst is not None and not (free := _only_reading(text, source, None)).hasnans:
-            raise InputError(
-                f"{source}'s dates do not fit dayfirst={dayfirst}; it ends at {free.max():%d %B %Y}."
-            )
         return max(readings.values(), key=pd.Series.count)
     if "M%m %y" in fitting:
         raise InputError(
-            f"{source} has dates like {text.iloc[0]!r}. If that is a year, pass date_format='%b %y'."
+            f"{source} has {text.iloc[0]!r} on line {text.index[0]}. If that ends in a year, "
+            "pass date_format='%b %y'."
         )
     year_first = fitting.pop("%y %m %d", None) if len(fitting) > 1 else None
     first, *others = fitting.values()
     if year_first is not None and _is_rival(year_first, first, text):
         raise InputError(
-            f"{source} has dates like {text.iloc[0]!r}, where the year could be first or last. "
+            f"{source} has {text.iloc[0]!r} on line {text.index[0]}, where the year could be first or last. "
             "Pass dayfirst=True or False if it is last, or else date_format=, such as '%y-%m-%d'."
         )
-    dotted = text.str.match(r"\d\d?\.").all()  # nobody who writes 01.02.2024 means January
-    for other in others:
-        if not dotted and (differ := first != other).any():
-            raise InputError(
-                f"{source} has {text[differ].iloc[0]!r} on line {differ.idxmax()}, and no date shows whether "
-                "the day or the month comes first. Pass dayfirst=True or dayfirst=False."
-            )
+    if not text.str.match(r"\d\d?\.").all():  # nobody who writes 01.02.2024 means January
+        for other in others:
+            _check_agree(first, other, text, source)
     return first
+
+
+def _mixed_reading(text: pd.Series, source: str, dayfirst: bool | None) -> pd.Series:
+    """Each cell in its own spelling, but all with the day and the month in one order."""
+    either = text.str.match(r"(\D+ )?\d\d?[-./ ]\d\d?[-./ ]\d")
+    plain, parts, clock = _as_spelled(text.mask(either), "mixed"), text.map(_parts), time_of_day(text)
+    orders = ["%d %m", "%m %d"] if dayfirst is None else ["%d %m" if dayfirst else "%m %d"]
+    readings = [
+        plain.mask(either, _parsed(parts, f"{order} %Y").fillna(_parsed(parts, f"{order} %y")) + clock)
+        for order in orders
+    ]
+    if not any(days.hasnans for days in readings):
+        _check_agree(readings[0], readings[-1], text, source)
+    return max(readings, key=pd.Series.count)
+
+
+def _check_agree(one: pd.Series, other: pd.Series, text: pd.Series, source: str) -> None:
+    if (differ := one != other).any():
+        raise InputError(
+            f"{source} has {text[differ].iloc[0]!r} on line {differ.idxmax()}, and no date shows whether "
+            "the day or the month comes first. Pass dayfirst=True or dayfirst=False."
+        )
 
 
 def _parsed(parts: pd.Series, form: str) -> pd.Series:
@@ -121,14 +151,3 @@ def _is_rival(year_first: pd.Series, year_last: pd.Series, text: pd.Series) -> b
     ordered = year_first.is_monotonic_increasing or year_first.is_monotonic_decreasing
     closer = year_first.max() - year_first.min() < year_last.max() - year_last.min()
     return ordered and (closer or "-" in text.iloc[0])
-
-
-def _with_times(days: pd.Series, text: pd.Series, source: str) -> pd.Series:
-    """Add the time of day. Offsets change with the seasons, so times that have them become UTC."""
-    clock = text.str.extract(_CLOCK)
-    stamps = days.dt.strftime("%Y-%m-%d ") + clock[0].fillna("0:00") + clock[1].fillna("")
-    times = pd.to_datetime(stamps, format="mixed", errors="coerce", utc=clock[1].notna().any())
-    if times.hasnans:
-        line = times.isna().idxmax()
-        raise InputError(f"{source} has {text[line]!r} on line {line}, which is no time of day. Correct it.")
-    return times

@@ -5,7 +5,24 @@ import pandas as pd
 
 from sroml.core.errors import InputError
 
-_MISSING = ["", ".", "-", "--", "–", "—", "nan", "na", "n/a", "#n/a", "#n/a n/a", "#nv", "null", "none", "nd"]
+_MISSING = [
+    "",
+    ".",
+    "-",
+    "--",
+    "–",
+    "—",
+    "nan",
+    "na",
+    "n/a",
+    "#n/a",
+    "#n/a n/a",
+    "#nv",
+    "null",
+    "none",
+    "nd",
+    "n/e",
+]
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|CAD|AUD)"
 _SPACES = " '’\u00a0\u202f"
 
@@ -62,9 +79,11 @@ def read_numbers(
         numbers = plain.mask(missing, "nan").astype(float).to_numpy()
         wrong = np.isinf(numbers)
     if wrong.any():
-        remedy = (
-            "Pass encoding=, such as 'cp1252'" if "\ufffd" in quote(wrong) else "Correct or empty that cell"
-        )
+        cell, remedy = values.ravel()[wrong.argmax()], "Correct or empty that cell"
+        if "\ufffd" in cell:
+            remedy = "Pass encoding=, such as 'cp1252'"
+        elif cell.startswith("="):
+            remedy = "To store the values of its formulas, open the file in a spreadsheet and save it"
         raise InputError(f"{quote(wrong)}, which is not a number with decimal={decimal!r}. {remedy}.")
     return numbers.reshape(values.shape)
 

@@ -1,5 +1,6 @@
 """Which columns of a table are prices, and of what."""
 
+import dataclasses
 import re
 from itertools import permutations
 
@@ -22,7 +23,7 @@ _ADJUSTED = _names(
 )
 _CLOSE = _names(
     "close close/last close_price closing_price px_last schluss schlusskurs zamknięcie clôture cierre",
-    "chiusura fechamento slotkoers 收盘 收盘价 終値",
+    "chiusura fechamento slotkoers 收盘 收盘价 終値 day-ahead_price",
 )
 _PRICE = _names("price value last last_price nav kurs preis zuletzt letzter dernier último prix precio")
 _OTHER = _names(
@@ -33,8 +34,28 @@ _OTHER = _names(
     "apertura máximo mínimo massimo abertura máxima mínima var 开盘 始値 高値 安値",
 )
 _FIELDS = _ADJUSTED | _CLOSE | _PRICE | _OTHER
+# What names an asset, best first. Tickers change and are reused, so lasting identifiers come before them.
+_IDENTIFIERS = (
+    "permno", "lpermno", "gvkey", "permaticker", "permid", "figi", "compositefigi", "shareclassfigi", "bbgid",
+    "conid", "secid", "securityid", "instrumentid", "assetid", "isin", "sedol", "cusip", "wkn",
+    "ticker", "tic", "symbol", "asset",
+)  # fmt: skip
+_OF_ISSUERS = ["permco", "lpermco", "cik", "iid", "ncusip"]  # numbers, but neither assets nor prices
 _SOUNDS_ADJUSTED = re.compile(r"(?<!un)adj|ajust|aggiust|bereinig|total ?return", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[].*[)\]]|USD|EUR|GBP|CHF|JPY|\W+")
+
+
+def with_assets(table: Table, asset: str | None) -> Table:
+    """The table with the columns that name each row's asset marked, if it has any."""
+    places = {key(table.names[place]): place for place in table.columns if any(table.cells[:, place])}
+    labels = [places[name] for name in _IDENTIFIERS if name in places]
+    if asset is None and not labels:
+        return table
+    chosen = [labels[0] if asset is None else table.find(asset, "asset")]
+    if chosen == [places.get("gvkey")] and "iid" in places:  # Compustat numbers each firm's issues
+        chosen.append(places["iid"])
+    others = {*labels, *(places[name] for name in _OF_ISSUERS if name in places)} - {*chosen}
+    return dataclasses.replace(table, label_columns=tuple(chosen), other_labels=tuple(others))
 
 
 def price_columns(table: Table, column: str | None, name: str) -> tuple[list[int], list[str]]:
@@ -44,7 +65,7 @@ def price_columns(table: Table, column: str | None, name: str) -> tuple[list[int
         assets = {name: {place: table.names[place] for place in table.columns}}
     if assets is None:
         places = table.numeric_columns() if column is None else [table.find(column, "column")]
-        if table.label_column is not None and len(places) > 1:
+        if table.label_columns and len(places) > 1:
             raise _unclear(table.source, [table.names[place] for place in places])
         return places, [table.names[place] for place in places]
     return [_best(fields, column, table.source) for fields in assets.values()], list(assets)

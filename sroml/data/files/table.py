@@ -1,8 +1,8 @@
 """Finding the dated table in a sheet, below any title and above any footnote."""
 
+import dataclasses
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,18 @@ import pandas as pd
 
 from sroml.core.errors import InputError, listing, warn
 from sroml.core.labels import row_name
-from sroml.data.files.cells import Options, Sheet, key, read_sheets
-from sroml.data.files.dates import looks_dated, read_dates, unformatted
+from sroml.data.files.cells import Options, Sheet, is_broken, key, read_sheets
+from sroml.data.files.dates import fits_format, looks_dated, read_stamps, unformatted
 from sroml.data.files.numerals import is_missing, is_number, read_numbers
+from sroml.data.files.times import instants, is_count, named_zone
 
 _DATE_NAMES = {"date", "datum", "data", "fecha", "datetime", "observationdate", "tradedate", "yyyymm", "日期"}
+_DATE_NAMES |= {"datadate", "caldt", "dlycaldt", "mthcaldt"}  # Compustat's and CRSP's
+_TIME_NAME = re.compile(r".*(time|unix|epoch).*|ts?")  # a column that may count the time since 1970
 _SAMPLE = 40  # rows that vote on which column has the dates
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Table:
     """Rows of text below a header. Columns are addressed by position, since names may repeat."""
 
@@ -28,7 +31,8 @@ class Table:
     date_column: int
     header: int  # its line
     lines: list[int]
-    label_column: int | None = None  # in a long table, the one that names each row's asset
+    label_columns: tuple[int, ...] = ()  # in a long table, those that together name each row's asset
+    other_labels: tuple[int, ...] = ()  # those that name it in other ways
 
     @property
     def source(self) -> str:
@@ -52,15 +56,52 @@ class Table:
         return np.array([self.sheet.rows[line][:width] for line in self.lines], dtype=object)
 
     @cached_property
+    def assets(self) -> np.ndarray:
+        """Each row's asset in a long table, and otherwise empty text."""
+        return np.array(
+            ["-".join(filter(None, row)) for row in self.cells[:, list(self.label_columns)]], object
+        )
+
+    @cached_property
+    def stamps(self) -> pd.DataFrame:
+        options, undeclared = self.options, self.options.dayfirst is None and not self.options.date_format
+        if undeclared and key(self.names[self.date_column]).startswith("mtu"):
+            options = dataclasses.replace(options, dayfirst=True)  # as ENTSO-E's market time units always are
+        return read_stamps(pd.Series(self.cells[:, self.date_column], self.lines), self.sheet, options)
+
+    @cached_property
+    def times(self) -> pd.DatetimeIndex:
+        """Each row's moment. It is NaT in an empty row for an hour that the clocks skip."""
+        zone = self.options.timezone or named_zone(
+            self.names[self.date_column], self.cells[0, self.date_column]
+        )
+        times = instants(self.stamps, self.assets, zone, self.source)
+        for row in np.flatnonzero(times.isna()):
+            if is_number(self.cells[row, self.columns]).any():
+                raise InputError(
+                    f"{self.source} has {self.cells[row, self.date_column]!r} on line {self.lines[row]}, a "
+                    f"time that the clocks skip in {zone}. Correct it, or pass the right timezone=."
+                )
+        return times
+
+    @cached_property
+    def days(self) -> pd.DatetimeIndex:
+        """Each row's own day: the one written or, given a `timezone`, the one there."""
+        days = pd.DatetimeIndex(self.stamps["local"], name="date")
+        if self.options.timezone is not None:
+            days = days.where(self.stamps["offset"].isna(), self.times.tz_localize(None))
+        return pd.DatetimeIndex(days.normalize(), freq=None)
+
+    @cached_property
     def dates(self) -> pd.DatetimeIndex:
-        return read_dates(pd.Series(self.cells[:, self.date_column], self.lines), self.source, self.options)
+        """The days, or the times if an asset has several rows on some day."""
+        return self.times if pd.MultiIndex.from_arrays([self.days, self.assets]).has_duplicates else self.days
 
     @cached_property
     def columns(self) -> list[int]:
         """All but the dates, the labels, empty columns with no name, and unnamed row numbers."""
-        columns = [
-            place for place in range(len(self.names)) if place not in (self.date_column, self.label_column)
-        ]
+        taken = (self.date_column, *self.label_columns, *self.other_labels)
+        columns = [place for place in range(len(self.names)) if place not in taken]
         for place in [place for place in columns if not self.names[place]]:
             if any(cells := self.cells[:, place]) and not all(map(str.isdigit, cells)):
                 raise InputError(
@@ -93,6 +134,7 @@ class Table:
         cells = self.cells[:, self.columns]
         text = np.asarray(~is_number(cells[:1]).any(axis=0))  # one row clears most columns
         text[text] = ~is_number(cells[:, text]).any(axis=0) & ~is_missing(cells[:, text]).all(axis=0)
+        text[text] = [not any(map(is_broken, column)) for column in cells[:, text].T]
         if text.all():
             return self.columns  # reading them gives the better message
         for place in np.compress(text, self.columns):
@@ -104,7 +146,7 @@ class Table:
 
     def _check_not_second_dates(self, place: int, numeric: np.ndarray) -> None:
         own, first = self.cells[:, place], self.cells[:, self.date_column]
-        parts_the_numbers = self.label_column is None and numeric.min() < place < numeric.max()
+        parts_the_numbers = not self.label_columns and numeric.min() < place < numeric.max()
         if parts_the_numbers and looks_dated(own[0]) and (own != first).any():
             raise InputError(
                 f"{self.source} has other dates under {self.names[place]!r}, which the columns beside it may "
@@ -134,14 +176,20 @@ class Table:
 
     def in_order(self, values: pd.DataFrame) -> pd.DataFrame:
         """One row of `values` for each line, sorted by their index, which must not repeat."""
-        if values.index.has_duplicates:
-            label = values.index[values.index.duplicated()][0]
+        real = np.asarray(self.dates.notna())
+        if (repeated := values.index.duplicated() & real).any():
+            label = values.index[repeated][0]
             lines = [line for line, other in zip(self.lines, values.index, strict=True) if other == label]
             shown = " for ".join(map(row_name, label)) if isinstance(label, tuple) else row_name(label)
+            remedy = "Keep one"
+            if self.dates is not self.days and self.dates.tz is None and not self.dates.is_normalized:
+                remedy += " or, if the clocks went back then, pass timezone="
+            elif self.other_labels:
+                remedy += ", or name the column that tells them apart with asset="
             raise InputError(
-                f"{self.source} has duplicate rows for {shown}, on lines {listing(lines)}. Keep one."
+                f"{self.source} has duplicate rows for {shown}, on lines {listing(lines)}. {remedy}."
             )
-        return values.sort_index()
+        return values[real].sort_index()
 
 
 def read_table(path: Any, options: Options, usual_sheet: str | None = None) -> Table:
@@ -160,14 +208,16 @@ def read_table(path: Any, options: Options, usual_sheet: str | None = None) -> T
 
 
 def read_sheet(path: Any, options: Options, usual: str | None = None) -> Sheet:
-    """The sheet asked for, or the usual one, or the only one with dates."""
+    """The sheet asked for, or the usual one, or the only visible one with dates."""
     sheets = read_sheets(path, options.encoding)
     source, titles = sheets[0].source, listing((sheet.title for sheet in sheets), 20)
     named = [sheet for sheet in sheets if key(sheet.title) == key(options.sheet or usual) and sheet.title]
     if options.sheet is not None and not named:
         raise InputError(f"{source} has no sheet={options.sheet!r}; its sheets are {titles}.")
+    sheets = [sheet for sheet in sheets if not sheet.hidden] or sheets
     dated = named or [sheet for sheet in sheets if len(sheets) > 1 and _dated_columns(sheet, options)]
     if len(dated) > 1:
+        titles = listing((sheet.title for sheet in dated), 20)
         raise InputError(f"{source} has several sheets with dates ({titles}). Pick one with sheet=.")
     return (dated or sheets)[0]
 
@@ -180,51 +230,83 @@ def date_column(sheet: Sheet, options: Options) -> int:
             "Name the one to use with date=."
         )
     if not columns:
-        garbled = any("\ufffd" in cell for row in list(sheet.rows.values())[:1] for cell in row)
-        remedy = "Give their column and spelling with date= and date_format=."
-        if garbled or not sheet.rows:
-            remedy = "Pass encoding=, such as 'utf-16'." if garbled else "It is empty."
-        where = "" if options.date is None else f" under date={options.date!r}"
-        raise InputError(f"{sheet.source} has no rows of dates{where} and values. {remedy}")
+        raise InputError(f"{sheet.source} {_why_no_dates(sheet, options)}.")
     return columns[0]
+
+
+def _why_no_dates(sheet: Sheet, options: Options) -> str:
+    rows = {line: row for line, row in sheet.rows.items() if len(row) > 1}
+    if not sheet.rows:
+        return "is empty"
+    if "\ufffd" in "".join(next(iter(sheet.rows.values()))):
+        return f"is not {options.encoding} text. Pass encoding=, such as 'utf-16'"
+    if len(rows) < 2:
+        line, row = next(reversed(sheet.rows.items()))
+        return f"has no rows with a date and a value: it ends with {listing(row)} on line {line}"
+    headed = _headed(sheet, _date_names(options))
+    if options.date is not None and not headed:
+        names = max(rows.values(), key=len)
+        return f"has no column date={options.date!r}. It has {listing(names, 20)}"
+    column, width = min(headed, default=0), len(list(rows.values())[len(rows) // 2])
+    below_header = [line for line, row in rows.items() if len(row) >= width][1:] or list(rows)
+    line = next(
+        (line for line in below_header if not _is_date(_cell(rows[line], column), options)), below_header[0]
+    )
+    spelling = "" if options.date_format is None else f" spelled {options.date_format!r}"
+    return (
+        f"has {_cell(rows[line], column)!r} on line {line}, column {column + 1}, which is not a "
+        f"date{spelling}. Give the dates' column and spelling with date= and date_format="
+    )
+
+
+def _date_names(options: Options) -> Callable[[str], bool]:
+    return (_DATE_NAMES if options.date is None else {key(options.date)}).__contains__
+
+
+def _headed(sheet: Sheet, is_name: Callable[[str], Any]) -> list[int]:
+    """The columns that have such a name in the first rows."""
+    rows = list(sheet.rows.values())[:_SAMPLE]
+    return sorted({place for row in rows for place, cell in enumerate(row) if is_name(key(cell))})
 
 
 def _is_note(row: list[str], column: int) -> bool:
     """Whether a row is words about the table, with no date and no number to lose."""
     return not _cell(row, column)[:1].isdigit() and not (
-        looks_dated(_cell(row, column)) or is_number(np.array(row, dtype=object)).any()
+        looks_dated(_cell(row, column))
+        or is_number(np.array(row, dtype=object)).any()
+        or any(map(is_broken, row))
     )
 
 
 def _dated_columns(sheet: Sheet, options: Options) -> list[int]:
     """The columns headed as dates or, failing that, those that are mostly dates."""
-    rows = list(sheet.rows.values())
-    names = _DATE_NAMES if options.date is None else {key(options.date)}
-    headed = {place for row in rows[:_SAMPLE] for place, cell in enumerate(row) if key(cell) in names}
-    sample = [row for row in rows[-_SAMPLE:] if re.search(r"\d", "".join(row))]
-    found = [place for place in sorted(headed) if _mostly_dates(sample, place, options, named=True)]
+    sample = [row for row in list(sheet.rows.values())[-_SAMPLE:] if re.search(r"\d", "".join(row))]
+    headed = _headed(sheet, _date_names(options))
+    found = [place for place in headed if _mostly_dates(sample, place, options, 0.1, numbers=True)]
     if found or options.date is not None:
         return found
-    width = max(map(len, sample), default=0)
-    found = [place for place in range(width) if _mostly_dates(sample, place, options, named=False)]
+    counts = [0, *_headed(sheet, _TIME_NAME.fullmatch)]
+    places = range(max(map(len, sample), default=0))
+    found = [place for place in places if _mostly_dates(sample, place, options, 0.5, numbers=place in counts)]
     # A price such as 201103 passes for a month, so written-out dates win, and then the first column.
     written = [place for place in found if not _cell(sample[len(sample) // 2], place).isdigit()]
-    return written or found[:1]
+    return written or [place for place in found if place in counts[1:]][:1] or found[:1]
 
 
-def _mostly_dates(rows: list[list[str]], column: int, options: Options, *, named: bool) -> bool:
-    numbers = named or column == 0
+def _mostly_dates(
+    rows: list[list[str]], column: int, options: Options, share: float, *, numbers: bool
+) -> bool:
     hits = sum(len(row) > 1 and _is_date(_cell(row, column), options, numbers=numbers) for row in rows)
-    return hits > 0 and hits >= len(rows) / (10 if named else 2)
+    return hits > 0 and hits >= share * len(rows)
 
 
 def _is_date(cell: str, options: Options, *, numbers: bool = True) -> bool:
-    """With `numbers`, a year, a count of days and a formatted yyyymm pass too."""
+    """With `numbers`, a year, a count of days or seconds and a formatted yyyymm pass too."""
     if options.date_format is not None:
-        return pd.notna(pd.to_datetime(cell, format=options.date_format, errors="coerce"))
+        return (numbers or options.date_format != "%s") and fits_format(cell, options.date_format)
     if not numbers:
         return looks_dated(cell)
-    return looks_dated(unformatted(cell)) or bool(re.fullmatch(r"\d{4,5}", cell))
+    return looks_dated(unformatted(cell)) or is_count(cell) or bool(re.fullmatch(r"\d{4,5}", cell))
 
 
 def _starts_data(row: list[str], column: int, options: Options) -> bool:
@@ -233,9 +315,8 @@ def _starts_data(row: list[str], column: int, options: Options) -> bool:
 
 def _header(sheet: Sheet, lines: list[int], column: int, options: Options) -> int:
     """Of the rows that name other columns, the last that names the dates too, or else just the last."""
-    names = _DATE_NAMES if options.date is None else {key(options.date)}
     naming = [line for line in lines if any(sheet.rows[line][:column] + sheet.rows[line][column + 1 :])]
-    complete = [line for line in naming[-2:] if key(_cell(sheet.rows[line], column)) in names]
+    complete = [line for line in naming[-2:] if _date_names(options)(key(_cell(sheet.rows[line], column)))]
     header = (complete or naming or [0])[-1]
     row = sheet.rows.get(header, [])
     if (
