@@ -16,7 +16,8 @@ SECTIONS = {
     "pipelines": "Pipelines",
     "data": "Data",
     "storage": "Saving",
-    "core": "Errors and sweeps",
+    "sweeps": "Sweeps",
+    "core": "Errors",
 }
 
 

@@ -11,7 +11,7 @@ from sroml.backtests import (
     compare,
     walk_forward,
 )
-from sroml.core import ConvergenceWarning, InputError, SromlWarning, sweep
+from sroml.core import ConvergenceWarning, InputError, SromlWarning
 from sroml.data import Panel, datasets, read_fred, read_french, read_goyal_welch, read_prices, to_returns
 from sroml.decisions import (
     AllocationLayer,
@@ -89,6 +89,7 @@ from sroml.problems import (
     Solution,
 )
 from sroml.storage import load, save
+from sroml.sweeps import sweep
 
 __all__ = [
     "LSTMGAN",

@@ -1,6 +1,5 @@
-"""Errors, label alignment, seeds, progress and the parallel sweep."""
+"""Errors, label alignment, seeds and progress."""
 
 from sroml.core.errors import ConvergenceWarning, InputError, SromlWarning
-from sroml.core.sweep import sweep
 
-__all__ = ["ConvergenceWarning", "InputError", "SromlWarning", "sweep"]
+__all__ = ["ConvergenceWarning", "InputError", "SromlWarning"]

@@ -21,6 +21,12 @@ def warm_starts() -> Starts:
     return _outside if starts is None else starts
 
 
+def kept_for_run() -> Starts:
+    """The same, for what must not outlast a run. Outside one, nothing is kept."""
+    starts = _starts.get()
+    return weakref.WeakKeyDictionary() if starts is None else starts
+
+
 @contextlib.contextmanager
 def fresh_starts() -> Iterator[None]:
     """Within this block, or decorated function, solvers know nothing of what they solved outside it."""

@@ -10,9 +10,9 @@ import pandas as pd
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind
 from sroml.core.months import as_month
-from sroml.core.sweep import sweep
 from sroml.probing.probe import Probe
 from sroml.reports.timeline_plot import heat_map
+from sroml.sweeps import sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,6 +1,7 @@
 """A decision rule as a function of the state of the world."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
@@ -13,10 +14,11 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_choice, check_count, check_number, listing
 from sroml.core.labels import as_array, as_table, check_labels, check_unique
-from sroml.core.workers import Portable, parallel
+from sroml.core.warm_starts import kept_for_run
 from sroml.probing import measures
 from sroml.probing.batch import Batch, Decisions, as_tensor, on_states
 from sroml.probing.quantities import Quantity
+from sroml.sweeps.workers import Workers
 
 
 class Policy(Declaration):
@@ -100,7 +102,9 @@ class Policy(Declaration):
         if self.n_jobs == 1:
             result = _apply(self.function, given, self.batched)
         else:
-            result = _apply_in_parallel(self.function, given, self.batched, self.n_jobs)
+            # One explanation pickles the function once. The next may find its globals changed.
+            workers = Workers(functools.partial(_apply, self.function, batched=self.batched), self.n_jobs)
+            result = _apply_in_parallel(kept_for_run().setdefault(self, workers), given)
         labels = None
         if isinstance(result, pd.DataFrame):
             result, labels = self._by_name(result)
@@ -276,13 +280,13 @@ def _apply(function: Any, states: Any, batched: bool) -> Any:
     return torch.stack([as_tensor(answer, "The policy's result") for answer in answers])
 
 
-def _apply_in_parallel(function: Any, states: Any, batched: bool, n_jobs: int) -> Any:
-    from joblib import delayed, effective_n_jobs
+def _apply_in_parallel(workers: Workers, states: Any) -> Any:
+    from joblib import effective_n_jobs
 
-    shares = np.array_split(np.arange(len(states)), min(effective_n_jobs(n_jobs), len(states)))
+    shares = np.array_split(np.arange(len(states)), min(effective_n_jobs(workers.n_jobs), len(states)))
     rows = states.iloc if isinstance(states, pd.DataFrame) else states
-    portable = Portable(function)
-    parts = parallel(n_jobs)(delayed(_apply)(portable, rows[share], batched) for share in shares)
+    answers = dict(workers.map({place: rows[share] for place, share in enumerate(shares)}))
+    parts = [answers[place] for place in range(len(shares))]
     if isinstance(parts[0], pd.DataFrame):
         return pd.concat(parts)
     return torch.cat([as_tensor(part, "The policy's result") for part in parts])

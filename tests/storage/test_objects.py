@@ -6,8 +6,8 @@ import pytest
 
 import sroml as sr
 from sroml.core.declaration import Declaration
-from sroml.core.fingerprint import fingerprint
 from sroml.storage.classes import CLASSES
+from sroml.sweeps.fingerprint import fingerprint
 from tests.storage.make_fixtures import FIXTURES, KINDS, OWN_CODE, SOLVED_AFRESH, result
 
 # The models are tiny and barely trained, and say so.

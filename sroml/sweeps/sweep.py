@@ -1,5 +1,6 @@
 """Running a function over a grid of inputs, on cores or on a cluster."""
 
+import functools
 import inspect
 import itertools
 import math
@@ -9,22 +10,19 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, SromlWarning, check_count, listing, warn
-from sroml.core.fingerprint import fingerprint
-from sroml.core.jobs import Finished, JobCache, run_job
 from sroml.core.progress import progress_bar
 from sroml.core.threads import one_thread
-from sroml.core.workers import Portable, parallel
+from sroml.sweeps.cache import Cache, disagreement
+from sroml.sweeps.jobs import Finished, Inputs, failure, run_job
+from sroml.sweeps.workers import Workers
 
 MOST_JOBS = 1_000_000
-
-Inputs = dict[str, Any]
 
 
 def sweep(
@@ -45,30 +43,32 @@ def sweep(
 
     `n_jobs` counts worker processes, −1 being one for each core. By default jobs run here, or on the
     backend of an enclosing `joblib.parallel_config`. `cache` names a folder for finished jobs, which
-    are used again until the code, the inputs or the data that they read change.
+    are used again until the code, the inputs or the files that they name change. One of them is
+    run again as a check.
     """
     jobs, shown = _jobs(grid)
     _check_calls(function, jobs)
     if n_jobs is not None and check_count(n_jobs, "n_jobs", least=-(os.cpu_count() or 1)) == 0:
         raise InputError("n_jobs cannot be 0; use 1 to run here, or -1 for every core.")
-    store, keys = (None, []) if cache is None else (JobCache(_folder(cache)), _keys(function, jobs))
-    finished = {place: job for place, key in enumerate(keys) if store and (job := store.get(key))}
-    pending = {place: inputs for place, inputs in enumerate(jobs) if place not in finished}
-    portable = Portable(function, (value for inputs in pending.values() for value in inputs.values()))
-    if store and pending:
-        portable.watch()
-    read: dict[str, str] = {}
-    with progress_bar("sweep", len(pending), show=progress, unit="job") as bar, one_thread():
-        for place, job in _run(portable, pending, n_jobs):
-            read.update(job.files)
-            if store and job.error is None:
-                # A job that opened no file may have used what an earlier one left in memory.
-                store.put(keys[place], job._replace(files=job.files or tuple(read.items())))
-            finished[place] = job
-            bar.update()
+    workers = Workers(functools.partial(run_job, function), n_jobs, arguments=jobs)
+    store = None if cache is None else Cache(cache, function, jobs)
+    with one_thread():
+        finished = _checked(store, workers, jobs, shown) if store else {}
+        pending = {place: inputs for place, inputs in enumerate(jobs) if place not in finished}
+        try:
+            with progress_bar("sweep", len(pending), show=progress, unit="job") as bar:
+                for place, job in _run(workers, pending):
+                    finished[place] = job
+                    if store and job.error is None:
+                        store.put(place, job)
+                    bar.update()
+        finally:
+            if store:
+                store.note_outputs()
     ordered = [finished[place] for place in range(len(jobs))]
+    results = _results(ordered)
     _pass_on_warnings(shown, ordered)
-    return _table(shown, ordered)
+    return _table(shown, ordered, results)
 
 
 def _jobs(grid: Any) -> tuple[list[Inputs], list[Inputs]]:
@@ -116,74 +116,69 @@ def _check_calls(function: Any, jobs: list[Inputs]) -> None:
             return
 
 
-def _folder(cache: Any) -> Path:
-    try:
-        folder = Path(cache).expanduser()
-        folder.mkdir(parents=True, exist_ok=True)
-    except (TypeError, OSError) as error:
-        raise InputError(f"cache must name a folder that can be written, not {cache!r} ({error}).") from None
-    return folder
+def _checked(store: Cache, workers: Workers, jobs: list[Inputs], shown: list[Inputs]) -> dict[int, Finished]:
+    """The cached jobs, if the oldest gives the same result when it is run again."""
+    if not (cached := store.finished()):
+        return {}
+    place, job = next(iter(cached.items()))
+    reason = disagreement(job, lambda: dict(_run(workers, {place: jobs[place]}))[place])
+    if reason is None:
+        store.put(place, job)  # so that the next sweep checks another
+        return cached
+    store.discard()
+    warn(f"The cache is discarded and all jobs run again: as a check, {_called(shown[place])} {reason}.")
+    return {}
 
 
-def _keys(function: Callable[..., Any], jobs: list[Inputs]) -> list[str]:
-    code = fingerprint([function, sweep])
-    distinct = {id(value): value for inputs in jobs for value in inputs.values()}
-    digests = {key: fingerprint(value) for key, value in distinct.items()}
-    return [fingerprint([code, [(name, digests[id(value)]) for name, value in job.items()]]) for job in jobs]
-
-
-def _run(
-    function: Portable, pending: dict[int, Inputs], n_jobs: int | None
-) -> Iterator[tuple[int, Finished]]:
+def _run(workers: Workers, pending: dict[int, Inputs]) -> Iterator[tuple[int, Finished]]:
     """Jobs as they finish. If a worker dies, the rest are run again in halves until its job stands alone."""
-    from joblib import delayed
-
     if not pending:
         return
     left = dict(pending)
-    # max_nbytes=None, or large arrays would be read-only in workers and writable here.
-    workers = parallel(n_jobs, return_as="generator_unordered", max_nbytes=None)
     try:
-        for place, job in workers(delayed(_numbered)(*entry, function) for entry in pending.items()):
+        for place, job in workers.map(pending):
             del left[place]
             yield place, job
-    except pickle.PicklingError as error:
-        raise InputError(
-            f"{brief(function.function)} or its inputs cannot be sent to workers. Open files, locks and "
-            "connections inside the function, or use n_jobs=1."
-        ) from error
     except BrokenExecutor as error:
         if len(pending) == 1:
-            yield from ((place, Finished(error=f"{type(error).__name__}: {error}")) for place in left)
+            yield from ((place, failure(error)) for place in left)
             return
         rest = list(left.items())
         for half in (rest[: len(rest) // 2], rest[len(rest) // 2 :]):
-            yield from _run(function, dict(half), n_jobs)
+            yield from _run(workers, dict(half))
 
 
-def _numbered(place: int, inputs: Inputs, function: Portable) -> tuple[int, Finished]:
-    return place, run_job(function, inputs)
+def _results(finished: list[Finished]) -> dict[int, Any]:
+    """The results, unpickled. A job whose result cannot be is marked as failed."""
+    results = {}
+    for place, job in enumerate(finished):
+        try:
+            if job.error is None:
+                results[place] = pickle.loads(job.result)
+        except Exception as error:
+            finished[place] = failure(error)
+    return results
+
+
+def _called(inputs: Inputs) -> str:
+    return ", ".join(f"{name}={brief(value)}" for name, value in inputs.items())
 
 
 def _pass_on_warnings(shown: list[Inputs], finished: list[Finished]) -> None:
-    def called(inputs: Inputs) -> str:
-        return ", ".join(f"{name}={brief(value)}" for name, value in inputs.items())
-
     for inputs, job in zip(shown, finished, strict=True):
-        for message, category in job.warned:
-            if issubclass(category, SromlWarning):
-                warn(f"With {called(inputs)}: {message}", category)
+        for message, pickled in job.warned:
+            if issubclass(category := pickle.loads(pickled), SromlWarning):
+                warn(f"With {_called(inputs)}: {message}", category)
             else:
                 warnings.warn(message, category, stacklevel=3)
     failed = [(inputs, job) for inputs, job in zip(shown, finished, strict=True) if job.error is not None]
     if failed:
-        lines = [f"  {called(inputs)}: {job.error}" for inputs, job in failed[:5]]
+        lines = [f"  {_called(inputs)}: {job.error}" for inputs, job in failed[:5]]
         heading = f"{len(failed)} of {len(shown)} jobs failed; see the table's 'error' column."
         warn("\n".join([heading, *lines, failed[0][1].trace]).strip())
 
 
-def _table(shown: list[Inputs], finished: list[Finished]) -> pd.DataFrame:
-    results = {place: pickle.loads(job.result) for place, job in enumerate(finished) if job.error is None}
+def _table(shown: list[Inputs], finished: list[Finished], results: dict[int, Any]) -> pd.DataFrame:
     table = _columns(shown)
     if results and all(isinstance(result, Mapping | pd.Series) for result in results.values()):
         spread = _columns([dict(results.get(place, {})) for place in table.index])
