@@ -16,7 +16,9 @@ class Declaration:
     """Makes each subclass a frozen dataclass, compared by value.
 
     The fields are the whole state: they alone are copied, pickled and saved, so anything derived from
-    them can be a `functools.cached_property`. A subclass validates its fields in `_check`.
+    them can be a `functools.cached_property`. A subclass validates its fields in `_check`, and sets
+    them with `_set` and `_with`. Other code uses `copy.replace`, which declares afresh: it checks the fields,
+    and leaves out whatever was fitted.
     """
 
     def __init_subclass__(cls) -> None:

@@ -11,7 +11,6 @@ from sroml.core.errors import warn
 from sroml.core.seeds import torch_stream
 from sroml.core.threads import in_lanes
 from sroml.pipelines.examples import interact
-from sroml.pipelines.predictors import predict_with
 from sroml.pipelines.tree_kernel import LEAF, tree_forward
 
 _CHECKED_STATES = 8
@@ -28,7 +27,7 @@ def specialise(estimator: Any, ranks: Tensor) -> FrozenTrees | None:
         return None
     shape = (_CHECKED_STATES, estimator.n_features_in_ // ranks.shape[1] - 1)
     states = 1.5 * torch.randn(shape, generator=torch_stream(0, "trees"), dtype=torch.float64)
-    expected = predict_with(estimator, interact(ranks, states[:, None]).flatten(0, 1))
+    expected = torch.from_numpy(estimator.predict(interact(ranks, states[:, None]).flatten(0, 1).numpy()))
     try:
         frozen = FrozenTrees(estimator, ranks.numpy())
         if (frozen(states).flatten() - expected).abs().max() <= 1e-10 * expected.abs().max():

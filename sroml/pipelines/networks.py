@@ -15,7 +15,7 @@ from sroml.core.errors import InputError, check_count, check_kind, check_number
 from sroml.core.seeds import torch_stream
 from sroml.pipelines.descent import descend
 from sroml.pipelines.examples import Examples
-from sroml.pipelines.predictors import Forecaster, Predictor
+from sroml.pipelines.predictors import Predictor, StateForecast
 
 _STEPS = 40  # an epoch has at least this many steps, so that patience means the same on a small panel
 _BATCH_SIZES = (256, 2048)
@@ -150,7 +150,7 @@ class MLP(Network):
         )
         return self._with(weights=weights, biases=biases)
 
-    def forecaster(self, ranks: Tensor) -> Forecaster:
+    def forecaster(self, ranks: Tensor) -> StateForecast:
         from sroml.pipelines.frozen_network import FrozenNetwork
 
         weights = (*self.weights[:-1], self.scale * self.weights[-1])

@@ -1,14 +1,15 @@
 """Characteristics and the macro state in, a portfolio out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 
-from sroml.backtests import Backtest
+from sroml.backtests import Backtest, Choice, EqualWeight, Rule, Situation
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind, listing
 from sroml.core.labels import as_vector, check_unique
@@ -179,12 +180,24 @@ class Pipeline(Declaration):
         """
         self._check_ready(panel)
         options = {"rebalance": rebalance, "holdings": holdings, "costs": costs, "progress": progress}
-        return walking.walk_pipeline(self, panel, refit, options)
+        if refit is not None and self.masked:
+            raise InputError(
+                "This pipeline was trained on chosen months, which a refit would ignore. Drop refit=."
+            )
+        panel, tradable = walking.tradable_firms(panel, self.risk)
+        notes = walking.overlap_notes(panel, self.trained_on, self.validated_on) if refit is None else ()
+        rule = _PipelineRule(self, panel, [])
+        result = walking.walk(rule, panel, tradable, refit=refit, **options)
+        statistics = walking.accuracy(rule.forecasts, panel) | walking.breadth(result)
+        return result.annotated(statistics=statistics, notes=notes)
 
     def equal_weight(self, panel: Panel, *, costs: Any = None) -> Backtest:
         """The benchmark for `backtest`: equal weights on the same firms and months, at the same costs."""
         check_kind(panel, "panel", Panel, "sr.Panel(firms, macro, ...)")
-        return walking.walk_equal_weight(self, panel, costs)
+        panel, tradable = walking.tradable_firms(panel, self.risk)
+        costs = _PipelineRule(self, panel, []).cost_rates(panel.assets) if costs is None else costs
+        result = walking.walk(EqualWeight(), panel, tradable, costs=costs)
+        return result.annotated(statistics=walking.breadth(result))
 
     def __repr__(self) -> str:
         if self.model is None:
@@ -198,6 +211,41 @@ class Pipeline(Declaration):
         check_kind(panel, "panel", Panel, "sr.Panel(firms, macro, ...)")
         self.inputs.check(panel)
         check_firms(self.problem, panel.rows.assets)
+
+
+class _PipelineRule(Rule):
+    """A pipeline as a rule that the backtest's driver can walk forward."""
+
+    pipeline: Pipeline
+    panel: Panel
+    forecasts: Any  # a list shared with the refitted rules. Each adds its forecasts and its training mean.
+
+    @property
+    def needs_holdings(self) -> bool:
+        return self.pipeline.problem.needs_holdings
+
+    def cost_rates(self, labels: pd.Index) -> np.ndarray:
+        return self.pipeline.problem.loss.among(labels, self.panel.rows.assets).paid_rates(labels)
+
+    def refitted(self, situation: Situation) -> Rule:
+        past = self.panel.before(situation.date - 1)
+        pipeline = self.pipeline.fit(past, seed=self.pipeline.seed, progress=False)
+        return self._with(pipeline=pipeline, panel=self.panel[situation.date - 1 :])
+
+    def decide(self, situations: Sequence[Situation]) -> Iterator[Choice]:
+        for situation in situations:
+            month = situation.date - 1
+            universe = Universe.of(self.panel, self.pipeline.risk, self.panel.locate(month))
+            layer = layer_for(self.pipeline.problem, universe, situation.holdings, walking=True)
+            yield Choice(layer(self._forecasts.loc[month].reindex(universe.assets).to_numpy()))
+
+    @cached_property
+    def _forecasts(self) -> pd.DataFrame:
+        self.forecasts.append((self.pipeline.forecast(self.panel), self.pipeline.inputs.mean_return))
+        return self.forecasts[-1][0]
+
+    def __repr__(self) -> str:
+        return repr(self.pipeline)
 
 
 def _as_predictor(predictor: Any) -> Predictor:

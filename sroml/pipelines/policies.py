@@ -15,11 +15,11 @@ from sroml.core.labels import as_vector, check_labels, check_unique
 from sroml.decisions.allocation import AllocationLayer
 from sroml.pipelines.examples import Inputs, interact
 from sroml.pipelines.firm_prior import FirmPrior
-from sroml.pipelines.predictors import Forecaster, Predictor
+from sroml.pipelines.predictors import Predictor, StateForecast
 from sroml.probing.batch import Batch, on_states
+from sroml.probing.behaviours import Quantity
 from sroml.probing.policy import Policy
 from sroml.probing.priors import Prior
-from sroml.probing.quantities import Quantity
 
 
 class PipelinePolicy(Policy):
@@ -108,7 +108,7 @@ class PipelinePolicy(Policy):
         return _tensor(self.inputs.centre), _tensor(self.inputs.spread)
 
     @cached_property
-    def _forecaster(self) -> Forecaster:
+    def _forecaster(self) -> StateForecast:
         return self.model.forecaster(_tensor(self.ranks))
 
 

@@ -15,7 +15,7 @@ from sroml.pipelines.examples import CHUNK, Examples, interact
 
 MOST_FEATURE_VALUES = 1_500_000_000  # 12 GB, for the predictors that need every row at once
 
-Forecaster = Callable[[Tensor], Tensor]
+StateForecast = Callable[[Tensor], Tensor]
 
 
 class Predictor(Declaration):
@@ -34,7 +34,7 @@ class Predictor(Declaration):
         """(rows, features) to (rows,), in float64."""
         raise NotImplementedError
 
-    def forecaster(self, ranks: Tensor) -> Forecaster:
+    def forecaster(self, ranks: Tensor) -> StateForecast:
         """With the ranks (n, C) frozen: a function from standardised states (batch, k) to (batch, n)."""
         return partial(self._forecast, ranks)
 
@@ -52,9 +52,10 @@ class Scikit(Predictor):
         return self.estimator  # type: ignore[attr-defined]
 
     def predict(self, features: Tensor) -> Tensor:
-        return predict_with(self._fitted, features)
+        forecasts = np.asarray(self._fitted.predict(features.detach().numpy()), dtype=np.float64)
+        return torch.from_numpy(forecasts).reshape(len(features))
 
-    def forecaster(self, ranks: Tensor) -> Forecaster:
+    def forecaster(self, ranks: Tensor) -> StateForecast:
         from sroml.pipelines.frozen_trees import specialise
 
         return specialise(self._fitted, ranks) or super().forecaster(ranks)
@@ -90,11 +91,6 @@ class Regressor(Scikit):
         estimator.set_params(**dict.fromkeys(unseeded, random_state(seed)))
         estimator.fit(train.matrix(), train.target.numpy())
         return self._with(estimator=estimator)
-
-
-def predict_with(estimator: Any, features: Tensor) -> Tensor:
-    forecasts = np.asarray(estimator.predict(features.detach().numpy()), dtype=np.float64)
-    return torch.from_numpy(forecasts).reshape(len(features))
 
 
 def random_state(seed: int) -> int:

@@ -1,12 +1,10 @@
 """Policies, behaviours, priors, samplers and explanations."""
 
 from sroml.probing.anchors import Timeline, explain_months
-from sroml.probing.behaviours import Behaviour
-from sroml.probing.explanation import Explanation
+from sroml.probing.behaviours import Behaviour, Quantity
 from sroml.probing.policy import Policy
 from sroml.probing.priors import GaussianPrior, Prior
-from sroml.probing.probe import Probe
-from sroml.probing.quantities import Quantity
+from sroml.probing.probe import Explanation, Probe
 from sroml.probing.regimes import RegimeClassifier
 from sroml.probing.samplers import MALA, Ensemble, Sampler
 from sroml.probing.var_prior import VARPrior

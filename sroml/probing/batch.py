@@ -1,7 +1,7 @@
 """A batch of states, with what each policy decided in them."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,6 @@ from torch import Tensor
 from sroml.core.errors import InputError, listing
 from sroml.core.labels import as_array, as_table
 
-if TYPE_CHECKING:
-    from sroml.probing.policy import Policy
-
 
 class Decisions(NamedTuple):
     """A policy's answer: values (batch, n), their labels, and the forecasts behind them if it has any."""
@@ -21,6 +18,27 @@ class Decisions(NamedTuple):
     values: Tensor
     labels: pd.Index
     forecasts: Tensor | None = None
+
+
+@runtime_checkable
+class Decider(Protocol):
+    """What a quantity needs of its `Policy`."""
+
+    @property
+    def variables(self) -> Any: ...
+
+    @property
+    def labels(self) -> Any: ...
+
+    @property
+    def covariance(self) -> Any: ...
+
+    @property
+    def differentiable(self) -> bool | None: ...
+
+    def _run(self, batch: Batch) -> Decisions: ...
+
+    def __call__(self, states: Any) -> Any: ...
 
 
 class Batch:
@@ -34,7 +52,7 @@ class Batch:
         self.variables = None if isinstance(variables, pd.RangeIndex) else variables
         self._decided: dict[int, Decisions] = {}
 
-    def decisions(self, policy: Policy) -> Decisions:
+    def decisions(self, policy: Decider) -> Decisions:
         if id(policy) not in self._decided:
             self._decided[id(policy)] = policy._run(self)
         return self._decided[id(policy)]

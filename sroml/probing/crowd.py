@@ -62,7 +62,7 @@ class Crowd:
 
     def look(self, positions: np.ndarray, *, gradient: bool = False) -> Proposal:
         """Evaluate proposals. Those outside the box cost nothing, and the user's function never sees them."""
-        inside = self.target.law.inside(positions)
+        inside = self.target.transform.inside(positions)
         values, slope = np.zeros((len(positions), self.values.shape[1])), np.full(positions.shape, np.nan)
         if gradient and inside.any():
             values[inside], slope[inside] = self.target.differentiate(positions[inside], self.betas)

@@ -35,14 +35,14 @@ def mismatch(prior: Crowd) -> float:
         along_paths = paths.reshape(-1, paths.shape[-1])
         try:
             with torch.inference_mode(False), torch.enable_grad():
-                leaf = torch.from_numpy(target.law.states(along_paths)).requires_grad_()
+                leaf = torch.from_numpy(target.transform.states(along_paths)).requires_grad_()
                 along = target.quantities(leaf)[place]
                 slope = torch.autograd.grad(along.sum(), leaf)[0].nan_to_num(0, 0, 0).numpy()
         except RuntimeError, TypeError, ValueError:  # the same function has just run without gradients
             return np.inf
         if not slope.any():
             return np.inf
-        slope = target.law.pull_back(slope, along_paths).reshape(paths.shape)
+        slope = target.transform.pull_back(slope, along_paths).reshape(paths.shape)
         predicted = ((slope[:, 1:] + slope[:, :-1]) / 2 * np.diff(paths, axis=1)).sum(-1)
         actual = np.diff(along.detach().numpy().reshape(_PATHS, points), axis=1)
         worst = max(worst, np.abs(actual - predicted).sum() / max(np.abs(actual).sum(), 1e-300))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import torch
@@ -13,17 +13,14 @@ from sroml.core.errors import InputError, check_choice, check_count, check_numbe
 from sroml.core.labels import as_matrix, as_table, as_vector
 from sroml.core.latent import latent_draws
 from sroml.decisions.outcomes import AffineOutcomes, Latent
-from sroml.probing.batch import Batch, Decisions
-from sroml.probing.quantities import Quantity, one_each
-
-if TYPE_CHECKING:
-    from sroml.probing.policy import Policy
+from sroml.probing.batch import Batch, Decider, Decisions
+from sroml.probing.behaviours import Quantity, one_each
 
 _DRAWN_AT_ONCE = 4_000_000  # numbers, to bound the memory of a batch of generated returns
 
 
 class Measure(Quantity):
-    policy: Policy
+    policy: Decider
     name: str
 
     def _evaluate(self, batch: Batch) -> Tensor:
@@ -32,7 +29,7 @@ class Measure(Quantity):
     def _of(self, decisions: Decisions) -> Tensor:
         raise NotImplementedError
 
-    def _policies(self) -> tuple[Policy, ...]:
+    def _policies(self) -> tuple[Decider, ...]:
         return (self.policy,)
 
     def _differentiable(self) -> bool | None:
@@ -89,7 +86,7 @@ class Variance(Aligned):
         return ((decisions.values @ self._data(decisions.labels)) * decisions.values).sum(1)
 
 
-class Volatility(Variance):
+class StandardDeviation(Variance):
     def _of(self, decisions: Decisions) -> Tensor:
         return super()._of(decisions).clamp(min=0).sqrt()
 
@@ -117,9 +114,9 @@ class MaxWeight(Measure):
 
 
 class Distance(Measure):
-    other: Policy
+    other: Decider
 
-    def _policies(self) -> tuple[Policy, ...]:
+    def _policies(self) -> tuple[Decider, ...]:
         return self.policy, self.other
 
     def _evaluate(self, batch: Batch) -> Tensor:

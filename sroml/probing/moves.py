@@ -119,7 +119,7 @@ class Moves(Declaration):
         kept, tried, size = [], 0, count
         while count and tried < _MOST_TRIES:
             draws = self.mixture.defended.draw(size, rng)
-            places = np.flatnonzero(target.law.inside(draws))
+            places = np.flatnonzero(target.transform.inside(draws))
             if self.sieve is not None:
                 places = places[
                     np.log(rng.random(len(places))) < self.sieve.log_chance(draws[places], target)

@@ -17,7 +17,7 @@ from sroml.core.labels import as_array, as_table, check_labels, check_unique
 from sroml.core.warm_starts import kept_for_run
 from sroml.probing import measures
 from sroml.probing.batch import Batch, Decisions, as_tensor, on_states
-from sroml.probing.quantities import Quantity
+from sroml.probing.behaviours import Quantity
 from sroml.sweeps.workers import Workers
 
 
@@ -220,7 +220,7 @@ class Policy(Declaration):
     def volatility(self) -> Quantity:
         """√(wᵀΣw), for one period."""
         self._needs("covariance", "volatility")
-        return measures.Volatility(self, "volatility")
+        return measures.StandardDeviation(self, "volatility")
 
     @property
     def entropy(self) -> Quantity:

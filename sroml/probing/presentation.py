@@ -1,7 +1,5 @@
 """An explanation in sentences, in plots and as a report."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +9,13 @@ import pandas as pd
 
 from sroml.core.errors import InputError
 from sroml.core.labels import row_name
+from sroml.probing.findings import Findings
 from sroml.reports import explanation_plots as plots
 from sroml.reports.page import write_report
-from sroml.reports.style import Panel, draw_grids
+from sroml.reports.style import Chart, draw_grids
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from sroml.probing.explanation import Explanation
 
 _CAPTIONS = {
     "shift": "How the states differ",
@@ -36,16 +33,16 @@ class Sentences(str):
     __repr__ = str.__str__
 
 
-def question(explanation: Explanation) -> str:
+def question(explanation: Findings) -> str:
     return f"Which plausible states give {explanation.behaviour}?"
 
 
-def answer(explanation: Explanation) -> list[str]:
+def answer(explanation: Findings) -> list[str]:
     parts = (_verdict, _quantities, _drivers, _modes, _analogues, _hindsight, _trust)
     return [sentence for part in parts if (sentence := part(explanation))]
 
 
-def _verdict(explanation: Explanation) -> str:
+def _verdict(explanation: Findings) -> str:
     best = " and ".join(f"{name} = {value:.4g}" for name, value in explanation.best.items())
     if explanation.survey.unreachable:
         return (
@@ -67,7 +64,7 @@ def _verdict(explanation: Explanation) -> str:
     return f"{text} Its probability under the prior is {probability:.3g} ± {error:.1g}{odds}."
 
 
-def _quantities(explanation: Explanation) -> str:
+def _quantities(explanation: Findings) -> str:
     table = _medians(explanation)
     sentences = []
     for name, row in table.iterrows():
@@ -79,7 +76,7 @@ def _quantities(explanation: Explanation) -> str:
     return " ".join(sentences)
 
 
-def _medians(explanation: Explanation) -> pd.DataFrame:
+def _medians(explanation: Findings) -> pd.DataFrame:
     survey = explanation.survey
     views = {"anchor": survey.anchor_values, "prior": survey.prior_values, "explanation": explanation._values}
     return pd.DataFrame(
@@ -87,7 +84,7 @@ def _medians(explanation: Explanation) -> pd.DataFrame:
     )
 
 
-def _drivers(explanation: Explanation) -> str:
+def _drivers(explanation: Findings) -> str:
     notable = explanation._notable_shifts
     if notable.empty:
         return "On average no variable differs much from the prior."
@@ -97,7 +94,7 @@ def _drivers(explanation: Explanation) -> str:
     return f"Against the prior, {_in_words(moves)} standard deviations."
 
 
-def _modes(explanation: Explanation) -> str:
+def _modes(explanation: Findings) -> str:
     shares = explanation.modes
     if len(shares) == 1:
         return ""
@@ -107,7 +104,7 @@ def _modes(explanation: Explanation) -> str:
     )
 
 
-def _analogues(explanation: Explanation) -> str:
+def _analogues(explanation: Findings) -> str:
     if not _has_history(explanation):
         return ""
     found = explanation.analogues(3)
@@ -116,7 +113,7 @@ def _analogues(explanation: Explanation) -> str:
     return f"History comes nearest in {_in_words([row_name(date) for date in found.index[found.near]])}."
 
 
-def _hindsight(explanation: Explanation) -> str:
+def _hindsight(explanation: Findings) -> str:
     leaves = [leaf for term in explanation.survey.terms for leaf in term.quantity._leaves()]
     if not any(getattr(leaf, "hindsight", False) for leaf in leaves):
         return ""
@@ -125,7 +122,7 @@ def _hindsight(explanation: Explanation) -> str:
     )
 
 
-def _trust(explanation: Explanation) -> str:
+def _trust(explanation: Findings) -> str:
     found = explanation.diagnostics
     figures = (
         f"R-hat {found.rhat:.3f}, {found.ess:,.0f} effective draws from {found.evaluations:,} evaluations, "
@@ -140,15 +137,15 @@ def _in_words(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def _has_history(explanation: Explanation) -> bool:
-    history = explanation.probe.prior._outline.history
+def _has_history(explanation: Findings) -> bool:
+    history = explanation._prior._outline.history
     return history is not None and len(history) > 1
 
 
-def _panels(explanation: Explanation, classifier: Any) -> dict[str, Panel]:
-    survey, prior, shift = explanation.survey, explanation.probe.prior, explanation.shift
+def _panels(explanation: Findings, classifier: Any) -> dict[str, Chart]:
+    survey, prior, shift = explanation.survey, explanation._prior, explanation.shift
     anchored = prior._outline.table.anchor.notna().any()
-    moving = shift.index[prior._law.free[prior.variables.get_indexer(shift.index)]]
+    moving = shift.index[prior._transform.free[prior.variables.get_indexer(shift.index)]]
     events = [(name, term.interval) for name, term in zip(explanation._names, survey.terms, strict=True)]
     at_anchor = (
         None if survey.anchor_values is None else explanation._named(survey.anchor_values[None]).iloc[0]
@@ -176,13 +173,13 @@ def _panels(explanation: Explanation, classifier: Any) -> dict[str, Panel]:
     return panels
 
 
-def plot(explanation: Explanation, name: str | None, classifier: Any) -> Figure:
+def plot(explanation: Findings, name: str | None, classifier: Any) -> Figure:
     if name == "regimes" and classifier is None:
         raise InputError('The regimes need a classifier, as in plot("regimes", classifier=...).')
     return draw_grids(_panels(explanation, classifier), name)
 
 
-def report(explanation: Explanation, path: str | os.PathLike[str], classifier: Any) -> Path:
+def report(explanation: Findings, path: str | os.PathLike[str], classifier: Any, *, automatic: bool) -> Path:
     panels = _panels(explanation, classifier)
     representatives = explanation.representatives.T
     representatives.columns = [f"group {mode + 1} ({share:.0%})" for mode, share in explanation.modes.items()]
@@ -210,8 +207,8 @@ def report(explanation: Explanation, path: str | os.PathLike[str], classifier: A
         diagnostics=dict(explanation.diagnostics.__getstate__()),
         settings={
             "behaviour": str(explanation.behaviour),
-            "prior": repr(explanation.probe.prior),
-            "tau": f"{explanation.tau:.4g}{' (automatic)' if explanation.probe.tau == 'auto' else ''}",
+            "prior": repr(explanation._prior),
+            "tau": f"{explanation.tau:.4g}{' (automatic)' if automatic else ''}",
             "sampler": repr(explanation.run.moves.sampler),
             "effective draws asked for": explanation.ess_asked,
             "seed": explanation.seed,

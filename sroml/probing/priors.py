@@ -15,8 +15,8 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind, check_number, listing
 from sroml.core.labels import as_array, as_matrix, as_table, as_vector, check_labels, check_unique
 from sroml.core.seeds import numpy_stream
-from sroml.probing.law import Law
 from sroml.probing.links import Links
+from sroml.probing.transform import PriorTransform
 
 MOST_VARIABLES = 500
 MOST_NUMBERS = 250_000_000  # in one table of states: 2 GB
@@ -73,16 +73,20 @@ class Prior(Declaration):
         return Outline(table, covariance, history)
 
     @cached_property
-    def _law(self) -> Law:
+    def _transform(self) -> PriorTransform:
         table, covariance, _ = self._outline
         mean, fixed, *bounds = table[["mean", "fixed", "lower", "upper"]].to_numpy().T
-        law = Law(table.index, mean, covariance, np.array(bounds), Links.of(table), fixed)
-        stranded = ~law.free & np.isnan(fixed) & ((law.mean < law.lower) | (law.mean > law.upper))
+        transform = PriorTransform(table.index, mean, covariance, np.array(bounds), Links.of(table), fixed)
+        stranded = (
+            ~transform.free
+            & np.isnan(fixed)
+            & ((transform.mean < transform.lower) | (transform.mean > transform.upper))
+        )
         if stranded.any():
             raise InputError(
                 f"The prior holds {listing(table.index[stranded])} constant, outside its bounds."
             )
-        return law
+        return transform
 
     @cached_property
     def _anchor(self) -> pd.Series:
@@ -119,14 +123,14 @@ class Prior(Declaration):
 
     def _narrowed(self, **changes: Any) -> Self:
         prior = self._with(**changes)
-        prior._law  # noqa: B018 (so that a contradiction is refused here, and not at first use)
+        prior._transform  # noqa: B018 (so that a contradiction is refused here, and not at first use)
         return prior
 
     def sample(self, count: int, seed: int = 0) -> pd.DataFrame:
         """Independent states, one a row."""
         count = check_count(count, "count", most=MOST_NUMBERS // len(self.variables))
-        positions = self._law.draw(count, numpy_stream(seed, "prior"))
-        return pd.DataFrame(self._law.states(positions), columns=self.variables)
+        positions = self._transform.draw(count, numpy_stream(seed, "prior"))
+        return pd.DataFrame(self._transform.states(positions), columns=self.variables)
 
     def __and__(self, other: Prior) -> Prior:
         check_kind(other, "The prior after &", Prior, "GaussianPrior(mean, covariance)")

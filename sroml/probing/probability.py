@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from sroml.probing.diagnostics import effective_size
-from sroml.probing.run import Run, by_population
+from sroml.probing.run import Chains, by_population
 from sroml.probing.target import Target
 
 _LEANING = 8  # the bridge trusts the proposals this much more, since the chains helped to fit them
 
 
-def event_probability(run: Run, target: Target) -> tuple[float, float]:
+def event_probability(run: Chains, target: Target) -> tuple[float, float]:
     """The event's prior mass and its standard error.
 
     It is Z·E[exp(G/τ)], both taken inside the event. The normaliser Z comes from bridge sampling
@@ -32,7 +32,7 @@ def event_probability(run: Run, target: Target) -> tuple[float, float]:
         log_z += np.log(over.sum() / run.tried / under[shown].mean()) - balance
     energy = np.where(shown, target.penalties(values) @ run.betas, -np.inf)
     undone = np.exp(energy - energy.max())
-    reference = target.law.reference
+    reference = target.transform.reference
     mass = float(np.exp(log_z + energy.max() + np.log(undone[shown].mean()) - reference.log_mass))
     influence = undone / undone.mean() - shown * under / (shown * under).mean()
     chain_error = influence.std() / np.sqrt(effective_size(influence)) if np.ptp(influence) else 0

@@ -1,8 +1,9 @@
-"""A question about a decision rule, and the driver that answers it."""
+"""A question about a decision rule, and its answer."""
 
-import contextlib
 import math
-from typing import Any, NamedTuple
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,25 +13,25 @@ from sroml.core.errors import ConvergenceWarning, InputError, check_count, check
 from sroml.core.progress import progress_bar
 from sroml.core.seeds import numpy_stream
 from sroml.core.warm_starts import fresh_starts
-from sroml.probing import gradients
+from sroml.probing import presentation
 from sroml.probing.behaviours import as_behaviour
-from sroml.probing.crowd import POPULATIONS, Crowd
 from sroml.probing.diagnostics import LEAST_ESS, Diagnostics
-from sroml.probing.explanation import BUDGET, Explanation
-from sroml.probing.moves import Moves
+from sroml.probing.findings import Findings
 from sroml.probing.priors import MOST_NUMBERS, Prior
 from sroml.probing.probability import event_probability
-from sroml.probing.run import Run, Survey
-from sroml.probing.samplers import MALA, Ensemble, Sampler
-from sroml.probing.target import BudgetSpent, Target
-from sroml.probing.tempering import Tempering
+from sroml.probing.run import Chains, Survey
+from sroml.probing.samplers import Sampler
+from sroml.probing.sampling import choose_sampler, from_prior, sample
+from sroml.probing.target import Target
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+BUDGET = 2_000_000
+"""The default limit on evaluations of G."""
 _LEAST_BUDGET = 500
-_PARTICLES = 160  # in each population
 _SIDE_ESS = 400
-_LONG_CHAINS = 32  # in each population, where only long chains would show a walker that is stuck
-_MOST_SURPRISES = 4
-_SIDE_SHARE, _TEMPERING_SHARE, _TUNING_SHARE = 0.5, 0.75, 0.5  # of the evaluations left at the time
+_SIDE_SHARE = 0.5  # of the evaluations left at the time
 
 
 class Probe(Declaration):
@@ -52,7 +53,7 @@ class Probe(Declaration):
         check_kind(self.prior, "Probe's prior", Prior, "VARPrior().fit(table)")
         if not (isinstance(self.tau, str) and self.tau == "auto"):
             self._set(tau=check_number(self.tau, "Probe's tau, unless it is 'auto',", least=0, strict=True))
-        if self.prior._law.dimension == 0:
+        if self.prior._transform.dimension == 0:
             raise InputError("The prior leaves no variable free, so there is nothing to explain. Give fewer.")
 
     @fresh_starts()
@@ -75,22 +76,22 @@ class Probe(Declaration):
         ess, budget = self._checked(ess, budget)
         if sampler is not None:
             check_kind(sampler, "sampler", Sampler, "MALA() or Ensemble()")
-            sampler.count(self.prior._law.dimension)
+            sampler.count(self.prior._transform.dimension)
         rng = numpy_stream(seed, "warm-up")
         with progress_bar("Explaining", show=progress, unit=" states") as bar:
-            target = Target(as_behaviour(self.G).terms, self.prior._law, budget, bar)
-            start, at_anchor = _from_prior(target, rng), self._at_anchor(target)
-            sampler = _choose(sampler, start)
+            target = Target(as_behaviour(self.G).terms, self.prior._transform, budget, bar)
+            start, at_anchor = from_prior(target, rng), self._at_anchor(target)
+            sampler = choose_sampler(sampler, start)
             betas = None if isinstance(self.tau, str) else np.full(len(target.terms), 1 / self.tau)
             side = None
             if target.is_event.all() if betas is not None else sampler.bare:
                 # A verdict, a probability and an automatic τ all need the automatic temperature.
                 with target.limited(_SIDE_SHARE):
-                    side = _sample(
+                    side = sample(
                         start, sampler._with(bare=False, walkers=None, step=None), None, _SIDE_ESS, seed, rng
                     )
                 betas = side.run.betas if betas is None else betas
-            main = _sample(start, sampler, betas, ess, seed, rng)
+            main = sample(start, sampler, betas, ess, seed, rng)
         assert target.best is not None
         survey = Survey(
             terms=target.terms,
@@ -112,7 +113,7 @@ class Probe(Declaration):
             sampler = earlier.run.moves.sampler
             return self.explain(sampler=sampler, ess=ess, seed=earlier.seed, budget=budget, progress=progress)
         with progress_bar("Explaining", show=progress, unit=" states") as bar:
-            target = Target(survey.terms, self.prior._law, spent + budget, bar)
+            target = Target(survey.terms, self.prior._transform, spent + budget, bar)
             target.calibrate(survey.prior_positions, survey.prior_values)
             target.evaluations, target.best = spent, survey.best
             run = earlier.run.continued(target, ess, earlier.seed)
@@ -131,92 +132,56 @@ class Probe(Declaration):
             return None
         with torch.no_grad():
             values = torch.cat(target.quantities(torch.tensor(anchor.to_numpy()[None]))).detach().numpy()
-        if (position := target.law.position(anchor.to_numpy())) is not None:
+        if (position := target.transform.position(anchor.to_numpy())) is not None:
             target.keep_best(position[None], values[None])
         return values
 
 
-class _Sampled(NamedTuple):
-    run: Run
-    finished: bool
-    unreachable: bool
+class Explanation(Findings):
+    """Plausible states that show a behaviour, with the evidence for them.
+
+    Attributes:
+        probe: the question.
+        diagnostics: `rhat`, `ess`, `acceptance`, `evaluations` and `passed`.
+        probability: the prior mass of the event; 0 if it is unreachable, and None if G is no event.
+        probability_error: its standard error.
+    """
+
+    probe: Probe
+
+    @property
+    def _prior(self) -> Prior:
+        return self.probe.prior
+
+    def extend(self, *, ess: int | None = None, budget: int = BUDGET, progress: bool = True) -> Explanation:
+        """Continue the same chains to a total `ess`, with up to `budget` more evaluations.
+
+        By default `ess` is twice that reached, or what was first asked for if the gates did not pass.
+        """
+        if ess is None:
+            ess = int(2 * self.diagnostics.ess) if self.diagnostics.passed else self.ess_asked
+        return self.probe._extend(self, ess, budget, progress)
+
+    def summary(self) -> str:
+        """The answer in plain sentences."""
+        return presentation.Sentences("\n".join([presentation.question(self), *presentation.answer(self)]))
+
+    def plot(self, name: str | None = None, *, classifier: Any = None) -> Figure:
+        """All panels, or one of "shift", "behaviour", "states", "regimes", "analogues" and "traces".
+
+        A `classifier` adds the regimes, and a `RegimeClassifier` also puts the NFCI behind the analogues.
+        """
+        return presentation.plot(self, name, classifier)
+
+    def report(self, path: str | os.PathLike[str], *, classifier: Any = None) -> Path:
+        """Write one self-contained HTML page."""
+        return presentation.report(self, path, classifier, automatic=self.probe.tau == "auto")
+
+    def __repr__(self) -> str:
+        return str(self.summary())
 
 
-def _from_prior(target: Target, rng: np.random.Generator) -> Crowd:
-    """The particles of warm-up: more for more variables, and fewer for a small budget."""
-    size = min(max(_PARTICLES, 8 * target.law.dimension), max(target.budget // (20 * POPULATIONS), 8))
-    positions = target.law.draw(POPULATIONS * (size + size % 2), rng)
-    values = target.evaluate(positions)
-    target.calibrate(positions, values)
-    return Crowd(target, positions, values, np.zeros(len(target.terms)))
-
-
-def _choose(asked: Sampler | None, start: Crowd) -> Sampler:
-    if asked is not None and not asked.needs_gradient:
-        return asked
-    mismatch = gradients.mismatch(start)
-    if asked is None:
-        return MALA() if mismatch <= gradients.SMOOTH else Ensemble()
-    if mismatch == np.inf:
-        raise InputError(
-            f"{asked!r} needs G's gradient, but G has none. Leave sampler out, or pass Ensemble()."
-        )
-    return asked
-
-
-def _sample(
-    start: Crowd, sampler: Sampler, betas: np.ndarray | None, ess: int, seed: int, rng: np.random.Generator
-) -> _Sampled:
-    """Warm up and run. `betas` is None for an automatic temperature."""
-    target = start.target
-    tempering = Tempering(start, Moves.first(sampler, start.positions.shape[1]), rng)
-    finished = _warm_up(tempering, betas)
-    for retries in reversed(range(_MOST_SURPRISES + 1)):
-        may_retry = finished and retries > 0 and target.left > 10 * len(start) + target.evaluations
-        run = _settled(tempering, betas, rng).continued(target, ess, seed, until_surprised=may_retry)
-        assert target.best is not None
-        refuted = tempering.unreachable and target.best.gap == 0
-        # After either of these the run so far becomes warm-up, since its states lack what it has just found.
-        if refuted and retries:
-            finished = _warm_up(tempering, betas)
-        elif may_retry and run.surprised:
-            with contextlib.suppress(BudgetSpent), target.limited(_TUNING_SHARE):
-                tempering.learn_from(run.crowd(target))
-        else:
-            break
-    return _Sampled(run, finished and not refuted, tempering.unreachable and not refuted)
-
-
-def _warm_up(tempering: Tempering, betas: np.ndarray | None) -> bool:
-    """Whether it reached its temperature, or ruled the events out."""
-    bare, finished = tempering.moves.sampler.bare, False
-    with contextlib.suppress(BudgetSpent), tempering.target.limited(_TEMPERING_SHARE):
-        if betas is not None and not bare:
-            tempering.to_temperature(betas)
-        finished = betas is not None or tempering.automatic()
-        if not bare:
-            tempering.polish()
-    return finished
-
-
-def _settled(tempering: Tempering, betas: np.ndarray | None, rng: np.random.Generator) -> Run:
-    """As many walkers as the sampler asks for, with their moves tuned."""
-    crowd, moves, target = tempering.crowd, tempering.moves, tempering.target
-    sampler, size = moves.sampler, len(crowd) // POPULATIONS
-    walkers = sampler.count(target.law.dimension) or (size if tempering.balanced else _LONG_CHAINS)
-    if sampler.bare and walkers > size:
-        positions = target.law.draw(min(POPULATIONS * walkers, target.left // 8 * 8), rng)
-        crowd = Crowd(target, positions, target.evaluate(positions), crowd.betas)
-        size = len(positions) // POPULATIONS
-    walkers = sampler.walkers or min(walkers, size)
-    crowd = crowd.rows(np.arange(POPULATIONS * walkers) * size // walkers, betas)
-    with contextlib.suppress(BudgetSpent), target.limited(_TUNING_SHARE):
-        for moves in moves.settling(crowd, rng):  # noqa: B007, B020 (the last that the budget allows)
-            pass
-    return Run.starting(crowd, moves)
-
-
-def _answer(probe: Probe, run: Run, survey: Survey, target: Target, ess: int, seed: int) -> Explanation:
+def _answer(probe: Probe, run: Chains, survey: Survey, target: Target, ess: int, seed: int) -> Explanation:
     acceptance = float(run.acceptances.mean()) if len(run.acceptances) else math.nan
     diagnostics = Diagnostics(
         run.rhat, run.ess, acceptance, target.evaluations, survey.finished and run.passes(ess)
@@ -237,4 +202,4 @@ def _answer(probe: Probe, run: Run, survey: Survey, target: Target, ess: int, se
             "Give it a larger budget, as in explanation.extend(budget=...), or ask for a looser behaviour.",
             ConvergenceWarning,
         )
-    return Explanation(probe, diagnostics, probability, error, ess, seed, run, survey)
+    return Explanation(diagnostics, probability, error, ess, seed, run, survey, probe)

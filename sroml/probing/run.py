@@ -9,15 +9,15 @@ from sroml.core.seeds import numpy_stream
 from sroml.probing.behaviours import Term
 from sroml.probing.crowd import POPULATIONS, Crowd
 from sroml.probing.diagnostics import MOST_RHAT, judge, split_rhat
-from sroml.probing.law import Law
 from sroml.probing.moves import GLOBAL, Moves
 from sroml.probing.target import Found, Target
+from sroml.probing.transform import PriorTransform
 
 _KEPT_PER_EFFECTIVE = 50  # a slower run is thinned, so that its size follows what was asked for
 _SURPRISE = 0.08  # the share of all global proposals' weight that one of them may have
 
 
-class Run(Declaration):
+class Chains(Declaration):
     """Everything needed to continue: positions (draw, walker, d) and their values (draw, walker, terms).
 
     `log_weights` belong to the global proposals that showed the event, out of `tried`; `acceptances` to the
@@ -39,7 +39,7 @@ class Run(Declaration):
     ess: float = math.nan
 
     @classmethod
-    def starting(cls, crowd: Crowd, moves: Moves) -> Run:
+    def starting(cls, crowd: Crowd, moves: Moves) -> Chains:
         return cls(moves, crowd.betas, crowd.positions[None], crowd.values[None], np.empty(0), np.empty(0))
 
     def passes(self, ess: float) -> bool:
@@ -53,7 +53,7 @@ class Run(Declaration):
     def crowd(self, target: Target) -> Crowd:
         return Crowd(target, self.positions[-1], self.values[-1], self.betas)
 
-    def continued(self, target: Target, ess: float, seed: int, *, until_surprised: bool = False) -> Run:
+    def continued(self, target: Target, ess: float, seed: int, *, until_surprised: bool = False) -> Chains:
         run, walkers = self, self.positions.shape[1]
         while not run.passes(ess) and not (until_surprised and run.surprised):
             if len(run.positions) * walkers > max(_KEPT_PER_EFFECTIVE * ess, 16 * walkers, 8192):
@@ -75,7 +75,7 @@ class Run(Declaration):
         shortfall = 1.08 * ess / self.ess - 1 if self.ess > 0 else 1.0
         return math.ceil(draws * min(max(shortfall, 0.1 if self.rhat <= MOST_RHAT else 0.5), 2))
 
-    def _advanced(self, target: Target, draws: int, seed: int) -> Run:
+    def _advanced(self, target: Target, draws: int, seed: int) -> Chains:
         from sroml.probing.kernel import CrowdKernel
 
         kernel = CrowdKernel(
@@ -95,8 +95,8 @@ class Run(Declaration):
             turns=self.turns + draws * self.thin,
         )._judged(target)
 
-    def _judged(self, target: Target) -> Run:
-        series = self.states(target.law)[:, :, target.law.free]
+    def _judged(self, target: Target) -> Chains:
+        series = self.states(target.transform)[:, :, target.transform.free]
         energy = target.penalties(by_population(self.values)) @ (
             self.betas if self.betas.any() else target.scales
         )
@@ -111,10 +111,10 @@ class Run(Declaration):
             rhat = float(np.maximum(rhat, drift))
         return self._with(rhat=rhat, ess=ess)
 
-    def states(self, law: Law) -> np.ndarray:
+    def states(self, transform: PriorTransform) -> np.ndarray:
         """(population, draw, variable)"""
         positions = by_population(self.positions)
-        return law.states(positions.reshape(-1, law.dimension)).reshape(*positions.shape[:2], -1)
+        return transform.states(positions.reshape(-1, transform.dimension)).reshape(*positions.shape[:2], -1)
 
 
 class Survey(Declaration):
@@ -130,7 +130,7 @@ class Survey(Declaration):
     best: Found
     finished: bool
     unreachable: bool
-    side_run: Run | None
+    side_run: Chains | None
 
 
 def by_population(draws: np.ndarray) -> np.ndarray:

@@ -34,14 +34,14 @@ def search(crowd: Crowd, rng: np.random.Generator) -> Seen:
     """
     target, dimension = crowd.target, crowd.positions.shape[1]
     assert target.best is not None
-    known = np.vstack([target.best.position, target.law.reference.centre])
+    known = np.vstack([target.best.position, target.transform.reference.centre])
     shape = np.atleast_2d(np.cov(crowd.positions.T)) + 1e-6 * np.eye(dimension)
     found = [_evaluated(target, known), _climb(target, crowd.positions.mean(0), shape, rng)]
     if _gap(target, found[1:]) == 0:
         return _joined(found)
     for _ in range(_FLAT_ROUNDS):
         wide = far_and_wide(target, wide_scales(target), _DRAWS, rng)
-        found.append(wide := wide.part((wide.positions**2).sum(1) <= target.law.reach))
+        found.append(wide := wide.part((wide.positions**2).sum(1) <= target.transform.reach))
         if _gap(target, found) == 0 or (target.gaps(wide.values) == _gap(target, found)).mean() < 0.5:
             break
     peaks = [_closest(target, found[1])]
@@ -57,14 +57,16 @@ def search(crowd: Crowd, rng: np.random.Generator) -> Seen:
 
 def wide_scales(target: Target) -> np.ndarray:
     """From well within the prior's own spread, out to the edge of the plausible region."""
-    return np.append(0.4, np.linspace(1, np.sqrt(target.law.reach / (target.law.dimension + 1)), _SCALES - 1))
+    return np.append(
+        0.4, np.linspace(1, np.sqrt(target.transform.reach / (target.transform.dimension + 1)), _SCALES - 1)
+    )
 
 
 def far_and_wide(target: Target, scales: Iterable[float], count: int, rng: np.random.Generator) -> Seen:
     """`count` draws for each scale, spread out that many times as far as the prior's."""
     found = []
     for scale in scales:
-        positions, log_masses = target.law.draw_wide(count, rng, scale)
+        positions, log_masses = target.transform.draw_wide(count, rng, scale)
         if (inside := np.isfinite(log_masses)).any():
             found.append(Seen(positions[inside], target.evaluate(positions[inside]), log_masses[inside]))
     seen = _joined(found)
@@ -79,7 +81,7 @@ def _climb(target: Target, start: np.ndarray, shape: np.ndarray, rng: np.random.
     found, least, idle = list[Seen](), np.inf, 0
     while least > 0 and idle < 10 + len(start) and len(found) < 100 + 20 * len(start):
         asked = np.array([strategy.ask() for _ in range(_GENERATION)])
-        positions = target.law.pulled_in(asked)
+        positions = target.transform.pulled_in(asked)
         found.append(_evaluated(target, positions))
         gaps = target.gaps(found[-1].values)
         # Outside the region nothing changes, so a fine keeps the strategy from wandering off.

@@ -11,7 +11,7 @@ import torch
 from sroml.core.declaration import Declaration
 from sroml.probing.batch import Batch
 from sroml.probing.behaviours import Extreme, Term
-from sroml.probing.law import Law
+from sroml.probing.transform import PriorTransform
 
 _RECENT = 4000  # global proposals that are kept to fit a sieve to
 
@@ -29,10 +29,12 @@ class Found(Declaration):
 
 
 class Target:
-    """prior · exp(−Σ βᵢ·termᵢ), over a law's positions. `values` (batch, terms) are the quantities."""
+    """prior · exp(−Σ βᵢ·termᵢ), over the prior's positions. `values` (batch, terms) are the quantities."""
 
-    def __init__(self, terms: tuple[Term, ...], law: Law, budget: int, bar: Any = None) -> None:
-        self.terms, self.law, self.budget, self.bar = terms, law, budget, bar
+    def __init__(
+        self, terms: tuple[Term, ...], transform: PriorTransform, budget: int, bar: Any = None
+    ) -> None:
+        self.terms, self.transform, self.budget, self.bar = terms, transform, budget, bar
         self.is_event = np.array([term.interval is not None for term in terms])
         self.evaluations = 0
         self.spreads: np.ndarray | None = None
@@ -59,12 +61,12 @@ class Target:
 
     def evaluate(self, positions: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            values = self.quantities(torch.from_numpy(self.law.states(positions)))
+            values = self.quantities(torch.from_numpy(self.transform.states(positions)))
         return self._noted(positions, values)
 
     def differentiate(self, positions: np.ndarray, betas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values, and the gradient of the log density."""
-        states = self.law.states(positions)
+        states = self.transform.states(positions)
         with torch.inference_mode(False), torch.enable_grad():
             leaf = torch.from_numpy(states).requires_grad_()
             values = self.quantities(leaf)
@@ -72,7 +74,7 @@ class Target:
             energy = torch.stack([beta * term._penalty(value) for beta, term, value in parts]).sum()
             slope = torch.autograd.grad(energy, leaf)[0].numpy()
         # Any function of the position is a valid drift, so a kink with no slope may as well have none.
-        slope = self.law.pull_back(np.where(np.isfinite(slope), slope, 0), positions)
+        slope = self.transform.pull_back(np.where(np.isfinite(slope), slope, 0), positions)
         return self._noted(positions, values), -positions - slope
 
     def quantities(self, states: torch.Tensor) -> list[torch.Tensor]:
@@ -81,7 +83,7 @@ class Target:
         self.evaluations += len(states)
         if self.bar is not None:
             self.bar.update(len(states))
-        batch = Batch(states, self.law.variables)
+        batch = Batch(states, self.transform.variables)
         return [term.quantity._value(batch) for term in self.terms]
 
     def _noted(self, positions: np.ndarray, tensors: list[torch.Tensor]) -> np.ndarray:
@@ -91,7 +93,7 @@ class Target:
         return values
 
     def keep_best(self, positions: np.ndarray, values: np.ndarray) -> None:
-        gaps = np.where((positions**2).sum(1) <= self.law.reach, self.gaps(values), np.inf)
+        gaps = np.where((positions**2).sum(1) <= self.transform.reach, self.gaps(values), np.inf)
         row = gaps.argmin()
         if self.best is None or gaps[row] < self.best.gap:
             self.best = Found(float(gaps[row]), positions[row].copy(), values[row].copy())

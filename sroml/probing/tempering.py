@@ -7,10 +7,10 @@ import numpy as np
 
 from sroml.probing.balancing import MOST_TURNS, Balancing
 from sroml.probing.crowd import POPULATIONS, Crowd
-from sroml.probing.law import IMPLAUSIBLE
 from sroml.probing.mixture import fit_mixture
 from sroml.probing.moves import GLOBAL
 from sroml.probing.search import Seen, far_and_wide, search, wide_scales
+from sroml.probing.transform import IMPLAUSIBLE
 
 SHOWN = 0.9
 """Automatic τ makes at least this share of states show an event."""
@@ -64,7 +64,7 @@ class Tempering(Balancing):
                 return True
             assert target.best is not None
             unseen = target.best.gap > 0
-            outside = ((self.crowd.positions**2).sum(1) > target.law.reach).mean()
+            outside = ((self.crowd.positions**2).sum(1) > target.transform.reach).mean()
             stuck = missed.any(1).all() and (self._stalled() or (unseen and outside > 0.5))
             costly = outside > 0.02 or (stage >= _LEAST_STAGES and self.moves.gains[GLOBAL] < _HARD)
             if stuck or (unseen and costly and closest is None):

@@ -12,7 +12,7 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import check_count, check_number
 from sroml.core.labels import as_table
 from sroml.generators.model import GenerativeModel
-from sroml.probing.explanation import Explanation
+from sroml.probing import Explanation
 
 MOST_STATES = 2000
 _OF_AN_EXPLANATION = 64

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.reports import style
-from sroml.reports.style import BLUE, GREEN, GREY, INK, LIGHT, ORANGE, RED, Panel, caption, legend, plain
+from sroml.reports.style import BLUE, GREEN, GREY, INK, LIGHT, ORANGE, RED, Chart, caption, legend, plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,7 @@ _MOST_VARIABLES = 12
 _COLOURS = {"anchor": INK, "prior": ORANGE, "explanation": BLUE, "from prior": BLUE, "from anchor": GREY}
 
 
-def shift(table: pd.DataFrame) -> Panel:
+def shift(table: pd.DataFrame) -> Chart:
     shown = table.head(_MOST_VARIABLES).iloc[:, ::-1].rename(columns=lambda name: name.replace("_", " "))
 
     def fill(grid: list[Axes]) -> None:
@@ -27,16 +27,16 @@ def shift(table: pd.DataFrame) -> Panel:
         grid[0].axhline(0, color=GREY, linewidth=0.8)
         caption(grid[0], "Mean shift of each variable", y="standard deviations")
 
-    return Panel(fill)
+    return Chart(fill)
 
 
-def regimes(table: pd.DataFrame) -> Panel:
+def regimes(table: pd.DataFrame) -> Chart:
     def fill(grid: list[Axes]) -> None:
         _bars(grid[0], table)
         style.percent_ticks(grid[0].yaxis)
         caption(grid[0], "Regime probabilities")
 
-    return Panel(fill)
+    return Chart(fill)
 
 
 def _bars(axes: Axes, table: pd.DataFrame) -> None:
@@ -56,7 +56,7 @@ def behaviour(
     prior: pd.DataFrame,
     anchor: pd.Series | None,
     events: Sequence[tuple[str, tuple[float, float] | None]],
-) -> Panel:
+) -> Chart:
     def fill(grid: list[Axes]) -> None:
         entries: dict[str, Any] = {}
         for axes, name in zip(grid, values, strict=True):
@@ -72,12 +72,12 @@ def behaviour(
             caption(axes, plain(name, 60 // min(len(grid), 3)))
         legend(grid[min(2, len(grid) - 1)], entries)
 
-    return Panel(fill, values.shape[1], 2.4)
+    return Chart(fill, values.shape[1], 2.4)
 
 
 def states(
     generated: pd.DataFrame, prior: pd.DataFrame, history: pd.DataFrame | None, anchor: pd.Series
-) -> Panel:
+) -> Chart:
     names = generated.columns[:_MOST_VARIABLES]
 
     def fill(grid: list[Axes]) -> None:
@@ -91,7 +91,7 @@ def states(
             caption(axes, plain(name, 24))
         legend(grid[min(2, len(grid) - 1)], entries)
 
-    return Panel(fill, len(names), 1.7 if len(names) > 3 else 2.2)
+    return Chart(fill, len(names), 1.7 if len(names) > 3 else 2.2)
 
 
 def _histograms(axes: Axes, samples: Mapping[str, pd.Series], anchor: float) -> dict[str, Any]:
@@ -115,7 +115,7 @@ def _histograms(axes: Axes, samples: Mapping[str, pd.Series], anchor: float) -> 
     return entries
 
 
-def analogues(found: pd.DataFrame, backdrop: pd.Series) -> Panel:
+def analogues(found: pd.DataFrame, backdrop: pd.Series) -> Chart:
     def fill(grid: list[Axes]) -> None:
         axes = grid[0]
         times = style.time_axis(axes, backdrop.index)
@@ -139,14 +139,14 @@ def analogues(found: pd.DataFrame, backdrop: pd.Series) -> Panel:
         caption(axes, "Nearest episodes in history")
         legend(axes, entries)
 
-    return Panel(fill, height=2.4)
+    return Chart(fill, height=2.4)
 
 
-def traces(chains: np.ndarray, names: pd.Index) -> Panel:
+def traces(chains: np.ndarray, names: pd.Index) -> Chart:
     def fill(grid: list[Axes]) -> None:
         draws = np.arange(chains.shape[1])[:: max(1, chains.shape[1] // 400)]
         for place, (axes, name) in enumerate(zip(grid, names, strict=True)):
             axes.plot(draws, chains[:, draws, place].T, linewidth=0.5, alpha=0.7)
             caption(axes, f"Chains of {plain(name, 16)}", x="draw")
 
-    return Panel(fill, len(names), 2.2)
+    return Chart(fill, len(names), 2.2)

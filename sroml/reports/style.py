@@ -38,7 +38,7 @@ def blank_figure(height: float) -> Figure:
     return NotebookFigure(figsize=(WIDTH, height), layout="constrained", facecolor="white")
 
 
-class Panel(NamedTuple):
+class Chart(NamedTuple):
     """`draw` fills a grid of `cells` axes, three to a row, each row `height` inches tall."""
 
     draw: Callable[[list[Axes]], None]
@@ -50,7 +50,7 @@ class Panel(NamedTuple):
         return math.ceil(self.cells / 3), min(self.cells, 3)
 
 
-def draw_grids(panels: Mapping[str, Panel], name: str | None = None) -> Figure:
+def draw_grids(panels: Mapping[str, Chart], name: str | None = None) -> Figure:
     """All the panels one above the other, or the named one alone."""
     chosen = _chosen(panels, name)
     heights = [panel.height * panel.shape[0] for panel in chosen]

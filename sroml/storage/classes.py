@@ -7,7 +7,7 @@ from sroml.decisions.feasible_sets import Intersection
 from sroml.decisions.losses import LossSum
 from sroml.pipelines.firm_prior import FirmPrior
 from sroml.pipelines.predictors import Regressor
-from sroml.probing import behaviours, measures, quantities
+from sroml.probing import behaviours, measures
 from sroml.probing.diagnostics import Diagnostics
 from sroml.probing.priors import JointPrior
 from sroml.problems.policy import ProblemPolicy
@@ -27,8 +27,8 @@ _MADE = {
     "Behaviour.between": behaviours.Between,
     "Behaviour.near": behaviours.Near,
     "Behaviour.low_or_high": behaviours.Extreme,
-    "Quantity.arithmetic": quantities.Arithmetic,
-    "Quantity.of_states": quantities.StateFunction,
+    "Quantity.arithmetic": behaviours.Arithmetic,
+    "Quantity.of_states": behaviours.StateFunction,
     "Quantity.of_decisions": measures.Custom,
     "Quantity.distance_to_decision": measures.DistanceToFixed,
     "Quantity.distance_to_policy": measures.Distance,
@@ -39,7 +39,7 @@ _MADE = {
     "Quantity.max_weight": measures.MaxWeight,
     "Quantity.shortfall_probability": measures.Shortfall,
     "Quantity.variance": measures.Variance,
-    "Quantity.volatility": measures.Volatility,
+    "Quantity.volatility": measures.StandardDeviation,
     "Policy.of_problem": ProblemPolicy,
     "Prior.joint": JointPrior,
     "Prior.of_firm": FirmPrior,

@@ -14,7 +14,7 @@ from sroml.pipelines.examples import Inputs
 from sroml.probing import Explanation
 from sroml.probing.mixture import Mixture
 from sroml.probing.moves import Moves
-from sroml.probing.run import Run, Survey
+from sroml.probing.run import Chains, Survey
 from sroml.probing.sieve import Sieve
 from sroml.probing.target import Found
 from sroml.problems import DecisionProblem
@@ -34,9 +34,9 @@ LAYOUTS: dict[type, dict[str, Stored]] = {
     DecisionProblem: {"stress": Stored("stress", Stress)},
     Pipeline: {"inputs": Stored("inputs", Inputs)},
     PipelinePolicy: {"inputs": Stored("inputs", Inputs)},
-    Explanation: {"run": Stored("chains", Run), "survey": Stored("warm_up", Survey)},
-    Survey: {"best": Stored("best", Found), "side_run": Stored("pilot_chains", Run)},
-    Run: {
+    Explanation: {"run": Stored("chains", Chains), "survey": Stored("warm_up", Survey)},
+    Survey: {"best": Stored("best", Found), "side_run": Stored("pilot_chains", Chains)},
+    Chains: {
         "moves": Stored("kernel", Moves),
         "betas": Stored("inverse_temperatures"),
         "acceptances": Stored("acceptance_rates"),

@@ -243,7 +243,7 @@ def test_a_run_that_comes_upon_unknown_mass_starts_again(monkeypatch, surprises,
         self._refit()
 
     monkeypatch.setattr(Tempering, "polish", lose_a_mode)
-    monkeypatch.setattr(sr.probing.probe, "_MOST_SURPRISES", surprises)
+    monkeypatch.setattr(sr.probing.sampling, "_MOST_SURPRISES", surprises)
     tails = sr.Probe(STATE.measure(lambda states: states[:, 0].abs()) >= 1, standard(3)).explain(seed=seed)
     assert agrees(tails, tails.states[0] < 0, 0.5) == (surprises > 0)
 

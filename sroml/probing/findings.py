@@ -1,12 +1,10 @@
-"""The answer to a probe, and the ways to read it."""
+"""The states that a probe found, and the ways to read them."""
 
 import dataclasses
 import math
-import os
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,46 +12,35 @@ import pandas as pd
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, listing
 from sroml.core.labels import as_history
-from sroml.probing import presentation
 from sroml.probing.analogues import nearest_episodes
+from sroml.probing.batch import Decider
 from sroml.probing.behaviours import AllOf, Behaviour
 from sroml.probing.diagnostics import Diagnostics
 from sroml.probing.modes import find_modes
-from sroml.probing.policy import Policy
+from sroml.probing.priors import Prior
 from sroml.probing.regimes import class_probabilities
-from sroml.probing.run import Run, Survey, by_population
+from sroml.probing.run import Chains, Survey, by_population
 from sroml.probing.target import misses
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from sroml.probing.probe import Probe
-
-BUDGET = 2_000_000
-"""The default limit on evaluations of G."""
 _REACHED = 0.1  # the least share of states that must show an event, if τ is the user's own
 _NOTABLE = 0.2  # standard deviations; a shift must also stand clear of sampling error
 _STATES_FOR_HOLDINGS = 400
 
 
-class Explanation(Declaration):
-    """Plausible states that show a behaviour, with the evidence for them.
+class Findings(Declaration):
+    """The part of an `Explanation` that reads its states, which sentences and plots are made from."""
 
-    Attributes:
-        probe: the question.
-        diagnostics: `rhat`, `ess`, `acceptance`, `evaluations` and `passed`.
-        probability: the prior mass of the event; 0 if it is unreachable, and None if G is no event.
-        probability_error: its standard error.
-    """
-
-    probe: Probe
     diagnostics: Diagnostics
     probability: float | None
     probability_error: float | None
     ess_asked: int
     seed: int
-    run: Run = dataclasses.field(repr=False)
+    run: Chains = dataclasses.field(repr=False)
     survey: Survey = dataclasses.field(repr=False)
+
+    @property
+    def _prior(self) -> Prior:
+        raise NotImplementedError
 
     @property
     def behaviour(self) -> Behaviour:
@@ -79,12 +66,12 @@ class Explanation(Declaration):
     @property
     def chains(self) -> np.ndarray:
         """(independent chain, draw, variable). Each chain strings together one population's walkers."""
-        return self.run.states(self.probe.prior._law)
+        return self.run.states(self._prior._transform)
 
     @property
     def states(self) -> pd.DataFrame:
         """Equally weighted states, one a row: the chains end to end."""
-        variables = self.probe.prior.variables
+        variables = self._prior.variables
         return pd.DataFrame(self.chains.reshape(-1, len(variables)), columns=variables)
 
     @property
@@ -123,7 +110,7 @@ class Explanation(Declaration):
         The unit is the variable's historical standard deviation, or the prior's own if it has no history.
         The prior alone moves the state from the anchor, so `from_prior` is what the behaviour accounts for.
         """
-        prior, mean = self.probe.prior, self.states.mean()
+        prior, mean = self._prior, self.states.mean()
         origins = {"from_anchor": prior._anchor, "from_prior": self._prior_states.mean()}
         unit = prior._outline.table.scale.replace(0, np.inf)
         table = pd.DataFrame({name: (mean - origin) / unit for name, origin in origins.items()})
@@ -161,16 +148,14 @@ class Explanation(Declaration):
         `distance` is the root mean square gap in historical standard deviations. `near` is False where it
         is more than nine in ten months of history lie from their own nearest other episode.
         """
-        history = self.probe.prior._outline.history if history is None else as_history(history, "history")
+        history = self._prior._outline.history if history is None else as_history(history, "history")
         if history is None or len(history) < 2:
             raise InputError(
                 "This prior has no history to search. Pass analogues(history=table of past states)."
             )
-        known = history.columns.isin(self.probe.prior.variables)
+        known = history.columns.isin(self._prior.variables)
         if not known.any():
-            raise InputError(
-                f"history has none of the state's variables: {listing(self.probe.prior.variables)}."
-            )
+            raise InputError(f"history has none of the state's variables: {listing(self._prior.variables)}.")
         count, apart = check_count(count, "count"), check_count(apart, "apart")
         return nearest_episodes(self.representatives, history.loc[:, known], count, apart)
 
@@ -182,7 +167,7 @@ class Explanation(Declaration):
         means = {name: class_probabilities(classifier, x).mean() for name, x in self._three_views.items()}
         return pd.DataFrame(means).rename_axis("regime")
 
-    def holdings(self, count: int = 10, *, policy: Policy | None = None) -> pd.DataFrame:
+    def holdings(self, count: int = 10, *, policy: Decider | None = None) -> pd.DataFrame:
         """The decisions whose means change most from the prior to the explanation.
 
         It runs `policy`, by default the first in G, on about 800 more states.
@@ -199,32 +184,8 @@ class Explanation(Declaration):
             check_count(count, "count")
         )
 
-    def extend(self, *, ess: int | None = None, budget: int = BUDGET, progress: bool = True) -> Explanation:
-        """Continue the same chains to a total `ess`, with up to `budget` more evaluations.
-
-        By default `ess` is twice that reached, or what was first asked for if the gates did not pass.
-        """
-        if ess is None:
-            ess = int(2 * self.diagnostics.ess) if self.diagnostics.passed else self.ess_asked
-        return self.probe._extend(self, ess, budget, progress)
-
-    def summary(self) -> str:
-        """The answer in plain sentences."""
-        return presentation.Sentences("\n".join([presentation.question(self), *presentation.answer(self)]))
-
-    def plot(self, name: str | None = None, *, classifier: Any = None) -> Figure:
-        """All panels, or one of "shift", "behaviour", "states", "regimes", "analogues" and "traces".
-
-        A `classifier` adds the regimes, and a `RegimeClassifier` also puts the NFCI behind the analogues.
-        """
-        return presentation.plot(self, name, classifier)
-
-    def report(self, path: str | os.PathLike[str], *, classifier: Any = None) -> Path:
-        """Write one self-contained HTML page."""
-        return presentation.report(self, path, classifier)
-
     @staticmethod
-    def side_by_side(results: Mapping[Any, Explanation]) -> pd.DataFrame:
+    def side_by_side(results: Mapping[Any, Findings]) -> pd.DataFrame:
         """A column for each explanation: its verdict, then its shift from the prior in each variable.
 
         `agreement` is the cosine between its shift and the first one's: 1 is the same story, −1 the opposite.
@@ -234,9 +195,6 @@ class Explanation(Declaration):
         directions = filled / np.maximum(np.linalg.norm(filled, axis=1, keepdims=True), 1e-300)
         facts = pd.DataFrame([result._facts for result in results.values()], shifts.index)
         return pd.concat([facts.assign(agreement=directions @ directions[0]), shifts], axis=1).T
-
-    def __repr__(self) -> str:
-        return str(self.summary())
 
     @property
     def _facts(self) -> dict[str, Any]:
@@ -253,7 +211,7 @@ class Explanation(Declaration):
         """A forecast lets a slow variable move little, so shifts are ranked by the prior's own spread."""
         moved, spread = (self.states.mean() - self._prior_states.mean()).abs(), self._prior_states.std()
         noise = self.states.std() / math.sqrt(max(1, self.diagnostics.ess))
-        notable = (moved > np.maximum(3 * noise, _NOTABLE * spread)) & self.probe.prior._law.free
+        notable = (moved > np.maximum(3 * noise, _NOTABLE * spread)) & self._prior._transform.free
         return self.shift.from_prior[(moved / spread)[notable].sort_values(ascending=False).index]
 
     @property
@@ -278,12 +236,12 @@ class Explanation(Declaration):
 
     @property
     def _prior_states(self) -> pd.DataFrame:
-        return pd.DataFrame(self.probe.prior._law.reference.states, columns=self.probe.prior.variables)
+        return pd.DataFrame(self._prior._transform.reference.states, columns=self._prior.variables)
 
     @property
     def _three_views(self) -> dict[str, pd.DataFrame]:
         views = {
-            "anchor": self.probe.prior._anchor.to_frame().T,
+            "anchor": self._prior._anchor.to_frame().T,
             "prior": self._prior_states,
             "explanation": self.states,
         }
@@ -292,7 +250,7 @@ class Explanation(Declaration):
         }
 
     @property
-    def _policies(self) -> list[Policy]:
+    def _policies(self) -> list[Decider]:
         leaves = [leaf for term in self.survey.terms for leaf in term.quantity._leaves()]
         return list({id(policy): policy for leaf in leaves for policy in leaf._policies()}.values())
 
@@ -312,4 +270,4 @@ class Explanation(Declaration):
         return table.loc[:, ~table.columns.duplicated()]
 
     def _states_at(self, positions: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(self.probe.prior._law.states(positions), columns=self.probe.prior.variables)
+        return pd.DataFrame(self._prior._transform.states(positions), columns=self._prior.variables)

@@ -17,7 +17,7 @@ _END = 3.0  # where the first and the last rank lie, if they are given
 _REFERENCE_DRAWS = 16_384
 
 
-class Reference(NamedTuple):
+class PriorDraws(NamedTuple):
     """What many draws say of the prior itself."""
 
     states: np.ndarray
@@ -26,7 +26,7 @@ class Reference(NamedTuple):
     mass_error: float  # relative
 
 
-class Law:
+class PriorTransform:
     """A normal law over the variables (or over what their `links` make of them), inside a box.
 
     A position u (d,) stands for mean + root·u. The d free directions are scaled by the prior's own
@@ -157,14 +157,14 @@ class Law:
         return positions, np.where(self.inside(positions), log_weights, -np.inf)
 
     @cached_property
-    def reference(self) -> Reference:
+    def reference(self) -> PriorDraws:
         rng = numpy_stream(0, "reference")
         positions = self.draw(_REFERENCE_DRAWS, rng)
         log_weights = self._propose(_REFERENCE_DRAWS, rng)[1]
         weights = np.exp(log_weights - log_weights.max())
         error = weights.std() / weights.mean() / np.sqrt(len(weights))
         log_mass = log_weights.max() + np.log(weights.mean())
-        return Reference(self.states(positions), positions.mean(0), log_mass, error)
+        return PriorDraws(self.states(positions), positions.mean(0), log_mass, error)
 
     @cached_property
     def reach(self) -> float:
