@@ -40,7 +40,7 @@ def main():
 
     empty = {"seed": range(count), "steps": [0]}
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"no cache": None, "writing the cache": folder, "reading it": folder}
+        caches = {"no cache": None, "writing the cache": folder, "reading it, with one check": folder}
         costs = {
             name: seconds(lambda at=at: sr.sweep(work, empty, cache=at), 1) for name, at in caches.items()
         }

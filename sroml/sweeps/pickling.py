@@ -6,13 +6,13 @@ import inspect
 import io
 import os
 import pickle
+import pkgutil
 import random
 import site
 import sys
 import sysconfig
 import threading
 from collections.abc import Iterable
-from importlib import import_module
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -95,24 +95,12 @@ class CodePickler(cloudpickle.Pickler):
             self.globals_read |= {id(x): x for x in read.values()}
             state = read, {name: getattr(value, name) for name in _FUNCTION_STATE}, self.imported_by(code)
             cells = tuple(self.cells.setdefault(id(cell), _Cell(cell)) for cell in value.__closure__ or ())
-            return (
-                _function,
-                (code, _Namespace(scope), value.__name__, cells),
-                state,
-                None,
-                None,
-                _fill_function,
-            )
+            parts = code, _Namespace(scope), value.__name__, cells
+            return _function, parts, state, None, None, _fill_function
         if is_users(value):
             self.met.append(value)
-            return (
-                _same,
-                (_Namespace(vars(value)),),
-                self.values(vars(value), vars(value)),
-                None,
-                None,
-                _fill_module,
-            )
+            scope = vars(value)
+            return _same, (_Namespace(scope),), self.values(scope, scope), None, None, _fill_module
         if isinstance(value, MEMOISED) and is_users_code(inspect.unwrap(value)):
             return _memoised, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, type) and is_users_code(value):
@@ -137,9 +125,8 @@ class CodePickler(cloudpickle.Pickler):
         found = {name: scope[name] for name in names if name in scope and name != "__builtins__"}
         if (module := scope.get("__name__")) not in self.modules:
             return found
-        return {
-            name: x if _Trial(self.modules).takes(x) else _Imported(module, name) for name, x in found.items()
-        }
+        stuck = [name for name, value in found.items() if not _Trial(self.modules).takes(value)]
+        return found | {name: _Imported(f"{module}:{name}") for name in stuck}
 
     def imported_by(self, code: CodeType) -> list[ModuleType]:
         """Users' modules that the code may import as it runs."""
@@ -169,11 +156,9 @@ class CodeUnpickler(pickle.Unpickler):
         self.namespaces, self.known = namespaces, (*_SHARED, *sent)
 
     def persistent_load(self, key: Any) -> Any:
-        return (
-            self.known[key]
-            if isinstance(key, int)
-            else self.namespaces.setdefault(key[0], ModuleType(key[1]))
-        )
+        if isinstance(key, int):
+            return self.known[key]
+        return self.namespaces.setdefault(key[0], ModuleType(key[1]))
 
 
 class _Namespace:
@@ -191,16 +176,9 @@ class _Cell:
         return CellType, (), contents
 
 
-class _Imported:
-    def __init__(self, module: str, name: str) -> None:
-        self.place = module, name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _import, self.place
-
-
-def _import(module: str, name: str) -> Any:
-    return getattr(import_module(module), name)
+class _Imported(str):
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, (str(self),)
 
 
 def _same(module: ModuleType) -> ModuleType:

@@ -50,10 +50,8 @@ class Workers:
         )
         if getattr(backend, "uses_threads", False) or effective_n_jobs(self.n_jobs) == 1:
             return workers(delayed(_call)(self.function, *call) for call in calls.items())
-        function = self._packed
-        return workers(
-            delayed(_call_packed)(function, key, self._pack_argument(x)) for key, x in calls.items()
-        )
+        packed = self._packed
+        return workers(delayed(_call_packed)(packed, key, self._pack_argument(x)) for key, x in calls.items())
 
     def _on_dask(self, backend: Any, calls: dict[int, Any]) -> Iterator[tuple[int, Any]]:
         """joblib never hears of a task whose worker died, so Dask is asked directly."""
@@ -148,21 +146,18 @@ _arrive = functools.lru_cache(1)(_Arrival)
 
 
 def _has_name(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return (
-        functools.reduce(lambda x, name: getattr(x, name, None), kind.__qualname__.split("."), module) is kind
-    )
+    found: Any = sys.modules.get(kind.__module__)
+    for name in kind.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is kind
 
 
 class _ResultPickler(cloudpickle.Pickler):
     """Names the caller's classes. Loading a copy would overwrite their methods."""
 
     def reducer_override(self, value: Any) -> Any:
-        if (
-            isinstance(value, type)
-            and is_users_code(value)
-            and (value in _CALLERS_CLASSES or _has_name(value))
-        ):
+        users_class = isinstance(value, type) and is_users_code(value)
+        if users_class and (value in _CALLERS_CLASSES or _has_name(value)):
             return pkgutil.resolve_name, (f"{value.__module__}:{value.__qualname__}",)
         return super().reducer_override(value)
 
