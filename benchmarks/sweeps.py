@@ -27,13 +27,16 @@ def main():
     steps, count = (10_000, 20) if quick else (8_000_000, 1000)
     grid = {"seed": range(16), "steps": [steps]}
     sr.sweep(work, {"seed": [0], "steps": [0]})  # imports
+
+    def plain_joblib():
+        return Parallel(2, max_nbytes=None)(delayed(work)(seed, steps) for seed in grid["seed"])
+
     ways = {
         "one worker": lambda: sr.sweep(work, grid, n_jobs=1),
         "two workers, with their start": lambda: sr.sweep(work, grid, n_jobs=2),
         "two workers, started": lambda: sr.sweep(work, grid, n_jobs=2),
-        "joblib alone, started": lambda: Parallel(2, max_nbytes=None)(
-            delayed(work)(seed, steps) for seed in grid["seed"]
-        ),
+        "joblib alone, with their start": plain_joblib,
+        "joblib alone, started": plain_joblib,
     }
     times = pd.Series({name: seconds(way, repeats=1) for name, way in ways.items()})
     show("16 CPU-bound jobs", pd.DataFrame({"seconds": times, "gain": times.iloc[0] / times}))
