@@ -325,6 +325,8 @@ def test_a_lasting_identifier_wins_over_a_ticker(write, name):
 def test_what_shares_an_identifier_is_kept_apart(write):
     issues = "gvkey,iid,datadate,tic,prccd\n001004,01,20240112,A,1\n001004,02,20240112,B,2"
     assert sr.read_prices(write(issues)).iloc[0].to_dict() == {"001004-01": 1, "001004-02": 2}
+    formatted = 'permno,date,ticker,prc\n"10,001",20240112,,1\n10001.0,20240115,,2'
+    assert sr.read_prices(write(formatted))["10001"].tolist() == [1, 2]
     for second in ("X1", ""):
         with pytest.raises(sr.InputError, match="asset="):
             sr.read_prices(write(f"ISIN,Date,Symbol,Close\nX1,20240112,A.L,1\n{second},20240112,A.DE,2"))

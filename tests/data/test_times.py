@@ -131,8 +131,8 @@ def test_entsoe_intervals_across_the_changes_of_the_clocks(export, day, minutes)
     step = pd.Timedelta(minutes=minutes)
     times = pd.date_range(day, periods=24, freq=step, tz="Europe/Berlin")
     header, *rows = export(times, step)
-    for ordered in (rows, rows[::-1]):
-        prices = read("\n".join([header, *ordered])).squeeze()
+    for lines in ([header, *rows], [header.lower(), *rows[::-1]]):
+        prices = read("\n".join(lines)).squeeze()
         assert list(prices.index.tz_convert("UTC")) == list(times.tz_convert("UTC"))
         assert list(prices.index.hour) == list(times.hour)
         assert prices.tolist() == [float(f"{price - 2}.5") for price in range(24)]

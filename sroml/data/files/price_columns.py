@@ -47,11 +47,12 @@ _UNIT = re.compile(r"[(\[].*[)\]]|USD|EUR|GBP|CHF|JPY|\W+")
 
 def with_assets(table: Table, asset: str | None) -> Table:
     """The table with the columns that name each row's asset marked, if it has any."""
-    places = {key(table.names[place]): place for place in table.columns if any(table.cells[:, place])}
+    places = {key(table.names[place]): place for place in table.columns}
     labels = [places[name] for name in _IDENTIFIERS if name in places]
-    if asset is None and not labels:
+    filled = [place for place in labels if any(table.cells[:, place])]
+    if asset is None and not filled:
         return table
-    chosen = [labels[0] if asset is None else table.find(asset, "asset")]
+    chosen = [filled[0] if asset is None else table.find(asset, "asset")]
     if chosen == [places.get("gvkey")] and "iid" in places:  # Compustat numbers each firm's issues
         chosen.append(places["iid"])
     others = {*labels, *(places[name] for name in _OF_ISSUERS if name in places)} - {*chosen}

@@ -58,9 +58,9 @@ class Table:
     @cached_property
     def assets(self) -> np.ndarray:
         """Each row's asset in a long table, and otherwise empty text."""
-        return np.array(
-            ["-".join(filter(None, row)) for row in self.cells[:, list(self.label_columns)]], object
-        )
+        labels = self.cells[:, list(self.label_columns)]
+        codes, distinct = pd.factorize(np.array(["-".join(filter(None, row)) for row in labels], object))
+        return np.array(list(map(_identifier, distinct)), object)[codes]
 
     @cached_property
     def stamps(self) -> pd.DataFrame:
@@ -166,7 +166,8 @@ class Table:
                 f"{self.source} has several columns named {listing(labels[labels.duplicated()])}. "
                 "Rename them."
             )
-        dates, cells = self.dates, pd.DataFrame(self.cells[:, columns], self.lines, labels, dtype=object)
+        headings = labels if len(columns) > 1 else [self.names[columns[0]]]
+        dates, cells = self.dates, pd.DataFrame(self.cells[:, columns], self.lines, headings, dtype=object)
         others = self.cells[:, self.columns]
         return pd.DataFrame(
             read_numbers(cells, self.source, self.options.decimal, self.sheet.separator, others),
@@ -329,6 +330,12 @@ def _header(sheet: Sheet, lines: list[int], column: int, options: Options) -> in
             + (f", but line {header} starts {listing(row, 3)}. Correct that line." if row else ". Add one.")
         )
     return header
+
+
+def _identifier(cell: str) -> str:
+    """A numeric one without the groups or the decimal zero that a spreadsheet gives to any number."""
+    found = re.fullmatch(r"(\d{1,3}(?:[^\w-]\d{3})+|\d+)(?:[.,]0)?", cell)
+    return re.sub(r"\D", "", found[1]) if found else cell
 
 
 def _cell(row: list[str], column: int) -> str:

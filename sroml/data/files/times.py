@@ -71,7 +71,7 @@ def since_1970(text: pd.Series, *, declared: bool) -> pd.Series:
 
 def named_zone(heading: str, cell: str) -> str | None:
     """The zone in a heading such as "MTU (CET/CEST)", or after an interval."""
-    found = re.search(r"\b(UTC|[WCE]ET)\b", heading) or re.search(r"\(([WCE]ET)/", cell)
+    found = re.search(r"\b(UTC|[WCE]ET)\b", heading.upper()) or re.search(r"\(([WCE]ET)/", cell)
     return found[1] if found else None
 
 
