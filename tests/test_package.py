@@ -23,6 +23,8 @@ HEAVY = [
     "daqp",
     "skops",
     "arviz_stats",
+    "narwhals",
+    "polars",
 ]
 
 

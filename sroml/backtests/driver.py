@@ -13,6 +13,7 @@ from sroml.backtests.ledger import Ledger, PortfolioLedger
 from sroml.backtests.rule import Choice, Rule, Situation
 from sroml.backtests.scoring import realised_losses
 from sroml.core.errors import InputError, check_kind, listing, warn
+from sroml.core.frames import takes_polars
 from sroml.core.labels import (
     as_array,
     as_history,
@@ -26,6 +27,7 @@ from sroml.core.progress import progress_bar
 from sroml.core.timeline import check_order, check_positional, comparable
 
 
+@takes_polars
 def walk_forward(
     rule: Rule,
     outcomes: Any,

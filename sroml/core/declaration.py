@@ -2,11 +2,14 @@
 
 import copy
 import dataclasses
+import inspect
 from typing import Any, Self, dataclass_transform
 
 import numpy as np
 import pandas as pd
 import torch
+
+from sroml.core.frames import from_polars, takes_polars
 
 _TABLES = (pd.DataFrame, pd.Series, pd.Index)
 
@@ -19,15 +22,22 @@ class Declaration:
     them can be a `functools.cached_property`. A subclass validates its fields in `_check`, and sets
     them with `_set` and `_with`. Other code uses `copy.replace`, which declares afresh: it checks the fields,
     and leaves out whatever was fitted.
+
+    A Polars table, as a field or as an argument of a public method, arrives as a pandas one.
     """
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        for name, member in vars(cls).items() if cls.__module__.startswith("sroml.") else ():
+            if inspect.isfunction(member) and (name == "__call__" or not name.startswith("_")):
+                setattr(cls, name, takes_polars(member))
 
     def __post_init__(self) -> None:
         for name, value in self.__getstate__().items():
             if isinstance(value, list | dict | np.ndarray | pd.Series | pd.DataFrame):
                 self._set(**{name: copy.copy(value)})  # the caller may go on to change theirs
+            elif (table := from_polars(value, name)) is not value:
+                self._set(**{name: table})
         self._check()
 
     def _check(self) -> None:

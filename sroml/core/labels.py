@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from sroml.core.errors import InputError, listing
+from sroml.core.frames import from_polars
 from sroml.core.timeline import oldest_first
 
 TOTAL_LOSS = -1.05  # with room for a period's interest, in excess returns
@@ -30,6 +31,7 @@ def as_table(values: Any, name: str, columns: pd.Index | None = None, *, gaps: b
 
     Given `columns`, a labelled table is put in that order and an unlabelled one takes them.
     """
+    values = from_polars(values, "table")
     if isinstance(values, pd.Series):
         values = values.to_frame()
     if isinstance(values, pd.DataFrame):
@@ -71,6 +73,7 @@ def as_vector(values: Any, name: str, labels: pd.Index, *, missing: float | None
 
     A label left out takes `missing`, or is an error if that is None. Infinity passes; NaN does not.
     """
+    values = from_polars(values)
     if isinstance(values, Mapping):
         values = pd.Series(values, dtype=object)
     if isinstance(values, pd.Series):
@@ -92,6 +95,7 @@ def as_vector(values: Any, name: str, labels: pd.Index, *, missing: float | None
 
 def as_matrix(values: Any, name: str, labels: pd.Index) -> np.ndarray:
     """A symmetric positive semidefinite matrix over `labels`, such as a covariance."""
+    values = from_polars(values)
     table = as_table(values, name, labels)
     if isinstance(values, pd.DataFrame):
         check_unique(table.index, f"the rows of {name}")

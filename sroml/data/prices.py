@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, listing, warn
+from sroml.core.frames import from_polars
 from sroml.core.kinds import marked_as_returns
 from sroml.core.labels import as_history, row_name
 from sroml.core.timeline import check_order
@@ -72,6 +73,7 @@ def to_returns(prices: Any) -> Any:
     A return is NaN where either of its prices is missing. A last price of zero is a total loss. A price that
     changes its unit, as from pounds to pence, is refused.
     """
+    prices = from_polars(prices, "history")
     table = as_history(prices, "prices", gaps=True)
     check_order(table.index, "prices")
     if len(table) < 2:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError
+from sroml.core.frames import takes_polars
 from sroml.core.labels import as_table, as_vector
 
 _PARTNERS = 8
@@ -22,6 +23,7 @@ def energy_scores(draws: Tensor, observed: Tensor, partners: int = _PARTNERS) ->
     return (draws - observed.unsqueeze(-2)).norm(dim=-1).mean(-1) - apart / 2
 
 
+@takes_polars
 def energy_score(draws: Any, observed: Any) -> float:
     """How far independent draws, such as those of `model.sample`, lie from one observed row.
 

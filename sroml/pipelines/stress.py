@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, check_kind, check_number, listing
+from sroml.core.frames import takes_polars
 from sroml.core.labels import as_history
 from sroml.core.months import as_months
 from sroml.data.panel import Panel
@@ -13,6 +14,7 @@ from sroml.data.panel import Panel
 _SIGNS = pd.Series({"dfy": 1, "svar": 1, "tms": -1})
 
 
+@takes_polars
 def calm_and_stress(macro: Panel | pd.DataFrame, quantile: float = 0.67) -> tuple[pd.Series, pd.Series]:
     """Two masks for `fit(months=...)`: the calmest months, and equally many stressed ones.
 

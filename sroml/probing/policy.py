@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_choice, check_count, check_number, listing
+from sroml.core.frames import from_polars
 from sroml.core.labels import as_array, as_table, check_labels, check_unique
 from sroml.core.warm_starts import kept_for_run
 from sroml.probing import measures
@@ -268,13 +269,13 @@ def _apply(function: Any, states: Any, batched: bool) -> Any:
     """The function's answers, in the order of the states. A table of those is numbered from zero."""
     states = states.reset_index(drop=True) if isinstance(states, pd.DataFrame) else states
     if batched:
-        result = function(states)
+        result = from_polars(function(states), "states")
         numbered = isinstance(result, pd.DataFrame | pd.Series) and set(result.index) == set(
             range(len(states))
         )
         return result.sort_index() if numbered else result
     rows = (row for _, row in states.iterrows()) if isinstance(states, pd.DataFrame) else states
-    answers = [function(row) for row in rows]
+    answers = [from_polars(function(row)) for row in rows]
     if isinstance(answers[0], pd.Series | dict):
         return pd.DataFrame([dict(answer) for answer in answers])
     return torch.stack([as_tensor(answer, "The policy's result") for answer in answers])

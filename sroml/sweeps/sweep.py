@@ -16,6 +16,7 @@ import pandas as pd
 
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, SromlWarning, check_count, listing, warn
+from sroml.core.frames import from_polars, takes_polars
 from sroml.core.progress import progress_bar
 from sroml.core.threads import one_thread
 from sroml.sweeps.cache import Cache, disagreement
@@ -25,6 +26,7 @@ from sroml.sweeps.workers import Workers
 MOST_JOBS = 1_000_000
 
 
+@takes_polars
 def sweep(
     function: Callable[..., Any],
     grid: Mapping[str, Any] | Iterable[Mapping[str, Any]] | pd.DataFrame,
@@ -93,7 +95,9 @@ def _jobs(grid: Any) -> tuple[list[Inputs], list[Inputs]]:
 def _axis(name: str, values: Any) -> list[tuple[Any, Any]]:
     if isinstance(values, Mapping):
         return list(values.items())
-    if isinstance(values, str | bytes | pd.DataFrame) or not isinstance(values, Iterable):
+    if isinstance(from_polars(values, "grid"), str | bytes | pd.DataFrame) or not isinstance(
+        values, Iterable
+    ):
         raise InputError(f"grid[{name!r}] must list the values to try; write [{brief(values)}] for just one.")
     if isinstance(values, set | frozenset):
         values = sorted(
