@@ -74,7 +74,9 @@ class Regressor(Scikit):
     def _check(self) -> None:
         from sklearn.base import clone
 
-        if not all(hasattr(self.estimator, name) for name in ("fit", "predict", "get_params")):
+        # The class is asked too, since some estimators hide `predict` until they are fitted.
+        owners = (self.estimator, type(self.estimator))
+        if not all(any(hasattr(x, name) for x in owners) for name in ("fit", "predict", "get_params")):
             raise InputError(
                 "A pipeline's predictor must be MLP(), BoostedTrees(), a torch module or a scikit-learn "
                 f"regressor, not a {type(self.estimator).__name__}."
@@ -90,6 +92,8 @@ class Regressor(Scikit):
         unseeded = [name for name, value in settings if name.endswith("random_state") and value is None]
         estimator.set_params(**dict.fromkeys(unseeded, random_state(seed)))
         estimator.fit(train.matrix(), train.target.numpy())
+        if not hasattr(estimator, "predict"):
+            raise InputError(f"{estimator!r} makes no forecasts. End it with a regressor, such as Ridge().")
         return self._with(estimator=estimator)
 
 

@@ -1,41 +1,9 @@
-"""The names by which a file refers to code that is not sroml's: torch's layers, and the user's own."""
+"""The user's own code, which a file refers to by name."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from sroml.core.errors import InputError
-
-# All that a file can name without the user handing it over. None of it touches files or the network.
-TORCH: dict[str, Any] = {
-    **{name: getattr(torch, name) for name in ("abs", "cos", "exp", "log", "relu", "sigmoid", "sin", "tanh")},
-    **{
-        f"nn.functional.{name}": member
-        for name, member in vars(torch.nn.functional).items()
-        if callable(member) and getattr(member, "__module__", None) in ("torch.nn.functional", "torch._C._nn")
-    },
-    **{
-        f"nn.{member.__name__}": member
-        for member in (*vars(torch.nn).values(), torch.nn.modules.linear.NonDynamicallyQuantizableLinear)
-        if isinstance(member, type) and issubclass(member, torch.nn.Module)
-    },
-}
-
-
-ESTIMATOR_PARTS = tuple(
-    f"sklearn.{part}."
-    for part in (
-        "_loss",
-        "ensemble",
-        "gaussian_process",
-        "metrics",
-        "model_selection",
-        "neighbors",
-        "neural_network",
-        "tree",
-    )
-)
 
 
 def name_of(code: Any) -> str:
@@ -68,8 +36,3 @@ def match(needed: Mapping[str, Any], given: tuple[Any, ...], named: Mapping[str,
             f"Hand it back, as in sr.load(path, {', '.join(f'{key}=...' for key in missing)})."
         )
     return found
-
-
-def is_trusted(name: str) -> bool:
-    """Whether a type in a saved estimator is one of scikit-learn's own working parts."""
-    return name.startswith(ESTIMATOR_PARTS) or name == "numpy.dtype"

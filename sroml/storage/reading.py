@@ -6,11 +6,12 @@ from typing import Any
 import torch
 
 from sroml.core.declaration import Declaration
-from sroml.core.errors import InputError, listing
+from sroml.core.errors import InputError
 from sroml.storage import format1
 from sroml.storage.classes import CLASSES
+from sroml.storage.estimators import load_estimator
 from sroml.storage.layouts import fill
-from sroml.storage.names import TORCH, is_trusted
+from sroml.storage.modules import TORCH, join_module
 from sroml.storage.values import KINDS
 
 
@@ -45,6 +46,8 @@ class Reader:
                 return self._instance(place, self.read(record["class"]), record["fields"])
             case "named tuple":
                 return self.read(record["class"])._make(self.read(record["parts"]))
+            case "member":
+                return self.read(record["class"])[record["name"]]
             case "torch":
                 return TORCH[record["name"]]
             case "code":
@@ -54,7 +57,7 @@ class Reader:
             case "text":
                 return record["text"]
             case "estimator":
-                return self._estimator(place)
+                return load_estimator(self.estimator(place), self.code.values())
             case kind if kind in KINDS:
                 return KINDS[kind].join(*self.read(record["parts"]))
         raise InputError(f"The file holds a {record['kind']}, which this release cannot read; upgrade sroml.")
@@ -77,20 +80,7 @@ class Reader:
         if isinstance(instance, Declaration):
             return fill(instance, format1.migrated(kind, state) if self._migrates else state)
         if isinstance(instance, torch.nn.Module):
-            torch.nn.Module.__init__(instance)
-        getattr(instance, "__setstate__", vars(instance).update)(state)
+            join_module(instance, state)
+        else:
+            getattr(instance, "__setstate__", vars(instance).update)(state)
         return instance
-
-    def _estimator(self, place: int) -> Any:
-        import skops.io
-
-        content = self.estimator(place)
-        handed = {
-            f"{code.__module__}.{code.__name__}" for code in self.code.values() if hasattr(code, "__name__")
-        }
-        names = skops.io.get_untrusted_types(data=content)
-        if foreign := [name for name in names if not is_trusted(name) and name not in handed]:
-            raise InputError(
-                f"An estimator in the file needs {listing(foreign)}; hand exactly that to sr.load."
-            )
-        return skops.io.loads(content, trusted=names)

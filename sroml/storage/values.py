@@ -106,6 +106,16 @@ KINDS = {
     "slice": Kind(slice, lambda span: [span.start, span.stop, span.step], slice),
     "path": Kind(PurePath, lambda path: [str(path)], Path),
     "array": Kind(np.ndarray, _split_array, _join_array),
+    "lazy parameter": Kind(
+        torch.nn.UninitializedParameter,
+        lambda values: [values.requires_grad, values.data.dtype],
+        lambda trained, dtype: torch.nn.UninitializedParameter(trained, dtype=dtype),
+    ),
+    "lazy buffer": Kind(
+        torch.nn.UninitializedBuffer,
+        lambda values: [values.data.dtype],
+        lambda dtype: torch.nn.UninitializedBuffer(dtype=dtype),
+    ),
     "parameter": Kind(
         torch.nn.Parameter, lambda values: [values.data, values.requires_grad], torch.nn.Parameter
     ),

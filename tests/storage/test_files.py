@@ -11,15 +11,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.cluster import Birch, FeatureAgglomeration
+from sklearn.datasets import fetch_openml
+from sklearn.ensemble import RandomForestRegressor, StackingRegressor, VotingRegressor
+from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, SplineTransformer, StandardScaler
 from torch import nn
+from torch.nn.utils import parametrizations, parametrize, prune
 
 import sroml as sr
+from tests.storage.make_fixtures import FIXTURES
 
 DAYS = pd.date_range("2020-03-27", periods=3, name="day")
 MIXED = pd.DataFrame(
@@ -43,13 +48,17 @@ def path(tmp_path):
     return tmp_path / "saved.sroml"
 
 
-def rewrite(path, name, change):
+def replace_member(path, name, content):
     with zipfile.ZipFile(path) as archive:
         members = {member: archive.read(member) for member in archive.namelist()}
-    change(content := json.loads(members[name]))
     with zipfile.ZipFile(path, "w") as archive:
-        for member, data in (members | {name: json.dumps(content)}).items():
+        for member, data in (members | {name: content}).items():
             archive.writestr(member, data)
+
+
+def rewrite(path, name, change):
+    change(content := json.loads(zipfile.Path(path, name).read_text()))
+    replace_member(path, name, json.dumps(content))
 
 
 @pytest.mark.parametrize(
@@ -131,6 +140,75 @@ def test_a_module_needs_only_its_classes(path):
     assert torch.equal(torch.get_rng_state(), random)
 
 
+class Symmetric(nn.Module):
+    def forward(self, weight):
+        return weight + weight.T
+
+
+def used(layer):
+    layer(torch.zeros(2, 3))
+    return layer
+
+
+def square():
+    return nn.Linear(3, 3)
+
+
+LAYERS = {
+    "lazy": lambda: nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()),
+    "lazy, used": lambda: used(nn.LazyLinear(3)),
+    "weight norm": lambda: parametrizations.weight_norm(square()),
+    "spectral norm": lambda: parametrizations.spectral_norm(square()),
+    "orthogonal": lambda: parametrizations.orthogonal(square()),
+    "own": lambda: parametrize.register_parametrization(square(), "weight", Symmetric()),
+    "two at once": lambda: parametrizations.weight_norm(parametrizations.spectral_norm(square()), "bias"),
+    "recurrent": lambda: parametrizations.weight_norm(nn.GRU(3, 3), "weight_hh_l0"),
+    "old weight norm": lambda: nn.utils.weight_norm(square()),
+    "old spectral norm": lambda: nn.utils.spectral_norm(square()),
+    "pruned": lambda: prune.l1_unstructured(prune.l1_unstructured(square(), "weight", 2), "weight", 2),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
+@pytest.mark.parametrize("kind", LAYERS)
+def test_layers_that_torch_rewires_go_on_training_alike(kind, path):
+    def trained(layer):
+        torch.manual_seed(0)
+        inputs = torch.randn(4, 3)
+        for _ in range(2):
+            layer.zero_grad()
+            layer(inputs)[0].sin().sum().backward()
+            torch.optim.SGD(layer.parameters(), 0.1).step()
+        return layer.eval()(inputs)[0], layer.state_dict()
+
+    with torch.random.fork_rng():
+        loaded = sr.load(sr.save(layer := LAYERS[kind](), path), Symmetric)
+        torch.testing.assert_close(trained(loaded), trained(layer), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pd.interval_range(0, 2),
+        np.zeros(2, [("a", "f8")]),
+        np.zeros(2, np.longdouble),
+        torch.eye(2).to_sparse(),
+        torch.ones(2, dtype=torch.bfloat16),
+        torch.ones(2, dtype=torch.complex128),
+        pd.Series([1.0, 0.0], dtype="Sparse[float]"),
+        pd.Series([[1], [2]]),
+        Birch(),
+    ],
+)
+def test_a_value_is_refused_when_saved_or_else_comes_back(value, path):
+    try:
+        sr.save(value, path)
+    except sr.InputError:
+        assert not path.exists()
+    else:
+        assert repr(sr.load(path)) == repr(value)
+
+
 def test_lambdas_and_partials_are_handed_back_in_order_or_by_keyword(path):
     functions = [lambda w, y: y @ w, lambda w, y: -y @ w, functools.partial(torch.add, alpha=2)]
     sr.save([sr.Loss(function) for function in functions], path)
@@ -151,6 +229,9 @@ def doubled(values):
         make_pipeline(StandardScaler(), FunctionTransformer(doubled), Ridge()),
         RandomForestRegressor(2, random_state=0),
         KNeighborsRegressor(2),
+        VotingRegressor([("ridge", Ridge()), ("neighbours", KNeighborsRegressor(2))]),
+        StackingRegressor([("ridge", Ridge())], cv=2),
+        make_pipeline(SplineTransformer(), FeatureAgglomeration(), SelectKBest(f_regression, k=1), Ridge()),
         MLPRegressor(hidden_layer_sizes=(2,), max_iter=2, random_state=0),
     ],
 )
@@ -158,6 +239,20 @@ def test_estimators_predict_the_same(estimator, path):
     features = np.random.default_rng(0).normal(size=(20, 2))
     sr.save(estimator.fit(features, features[:, 0]), path)
     np.testing.assert_array_equal(sr.load(path, doubled).predict(features), estimator.predict(features))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_trees_from_scikit_learn_1_7_0_predict_what_they_did_there(path):
+    trees = (FIXTURES / "scikit-learn-1.7.0" / "trees.skops").read_bytes()
+    replace_member(sr.save(Ridge(), path), "0.skops", trees)
+    forecasts = sr.load(path).predict(np.random.default_rng(0).normal(size=(3, 2)))
+    np.testing.assert_allclose(forecasts, [0.03182775, 0.20190984, -0.14405554], atol=1e-8)
+
+
+def test_only_modelling_code_of_scikit_learn_loads_unasked(path):
+    sr.save(FunctionTransformer(fetch_openml), path)
+    with pytest.raises(sr.InputError, match=r"needs your own.*fetch_openml"):
+        sr.load(path)
 
 
 def test_an_estimator_cannot_name_code_that_was_not_handed_over(path):
