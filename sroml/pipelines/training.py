@@ -66,7 +66,7 @@ class PredictAndOptimize(Training):
             ratio over blocks of 12 months.
         learning_rate: AdamW's.
         epochs, patience: Training ends after `epochs`, or after `patience` of them without a better
-            validation portfolio. The best epoch is kept.
+            validation portfolio. The best epoch is kept, or the starting network if none beats it.
     """
 
     objective: str = "utility"
@@ -122,10 +122,15 @@ class PredictAndOptimize(Training):
             for block in random.permutation(len(blocks)):
                 yield self.loss(start, module, [train[month] for month in blocks[block]]) / unit
 
+        @torch.no_grad()
+        def validate() -> float:
+            return float(self.loss(start, module, validation))
+
+        at_start = validate()
         history = descend(
             module,
             epoch,
-            lambda: float(self.loss(start, module, validation)),
+            validate,
             learning_rate=self.learning_rate,
             weight_decay=0.01,
             epochs=self.epochs,
@@ -133,7 +138,7 @@ class PredictAndOptimize(Training):
             progress=progress,
             clip=1.0,
         )
-        return start.holding(module)._with(history=history)
+        return (start if at_start < min(history) else start.holding(module))._with(history=history)
 
     def loss(self, network: Network, module: nn.Module, months: Sequence[Month]) -> Tensor:
         """Minus the objective over these months."""

@@ -41,14 +41,16 @@ def tradable_firms(panel: Panel, risk: RiskModel) -> tuple[Panel, pd.DataFrame]:
 
 
 def overlap_notes(panel: Panel, trained_on: pd.Index, validated_on: pd.Index) -> tuple[str, ...]:
+    """What the predictor knew of these months. It warns where training saw them or their future."""
     notes = []
     if trained := panel.months.isin(trained_on).sum():
         notes.append(f"{trained} of these months trained the predictor, so the result flatters it.")
-        warn(f"{notes[0]} Backtest the months after {trained_on[-1]}.")
     elif earlier := (panel.months < trained_on[-1]).sum():
         notes.append(
             f"{earlier} of these months precede training months, so the predictor knew their future."
         )
+    if notes:
+        warn(f"{notes[0]} Backtest the months after {trained_on[-1]}.")
     if validated := panel.months.isin(validated_on).sum():
         notes.append(f"{validated} of these months validated the predictor, so they are no clean test.")
     return tuple(notes)

@@ -58,6 +58,12 @@ def test_scoring_training_months_warns(fitted, market):
     assert result.decisions.index[0] == pd.Period("1985-02")  # the first with sixty months behind it
 
 
+def test_scoring_months_before_the_training_months_warns(market, problem):
+    pipeline = sr.Pipeline(Ridge(), problem).fit(market.panel["1990":"1993"])
+    with pytest.warns(sr.SromlWarning, match="12 of these months precede"):
+        pipeline.backtest(market.panel["1988"])
+
+
 @pytest.mark.parametrize("refit", [None, 4])
 def test_data_after_a_month_changes_no_decision_up_to_it(market, problem, panel_of, refit):
     firms, macro = market.firms.copy(), market.macro.copy()

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor, StackingRegressor
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import sroml as sr
 from sroml.pipelines import frozen_trees, networks
@@ -141,6 +143,15 @@ def test_the_network_keeps_its_best_epoch(fitted, market):
         min(model.history[model.least_epochs - 1 :]), rel=1e-5
     )
     assert len(model.history) < model.epochs
+
+
+def test_an_estimator_is_judged_by_whether_it_predicts_once_fitted(market, problem):
+    train, test = market.panel[:"1983"], market.panel["1984"]
+    stack = sr.Pipeline(StackingRegressor([("linear", LinearRegression())], cv=2), problem).fit(train)
+    alone = sr.Pipeline(LinearRegression(), problem).fit(train)
+    assert abs(stack.forecast(test).stack().corr(alone.forecast(test).stack())) == pytest.approx(1)
+    with pytest.raises(sr.InputError, match="makes no forecasts"):
+        sr.Pipeline(make_pipeline(StandardScaler()), problem).fit(train)
 
 
 def test_a_module_of_the_wrong_shape_is_told_the_right_one(market, problem):

@@ -30,6 +30,15 @@ def test_it_improves_on_a_poor_start_and_keeps_the_best_validation_portfolio(obj
     assert reached > criterion(start, held, objective) + (0.3 if objective == "sharpe" else 0.002)
 
 
+def test_the_start_is_kept_if_training_only_harms_it(market, problem):
+    train, held, network = market.panel[:"1993"], market.panel["1994":"1995"], sr.MLP(epochs=5)
+    reckless = sr.PredictAndOptimize(learning_rate=10, epochs=1)
+    start = sr.Pipeline(network, problem).fit(train, held)
+    trained = sr.Pipeline(network, problem, training=reckless).fit(train, held)
+    assert -trained.model.history[0] < criterion(start, held, "utility")
+    assert trained.forecast(held).equals(start.forecast(held))
+
+
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_the_gradient_through_the_allocation_matches_finite_differences(objective, fitted, market, problem):
     pipeline, training = fitted("module"), sr.PredictAndOptimize(objective)

@@ -193,6 +193,12 @@ def small_probe(month=None, tau="auto"):
     return sr.Probe(sr.Policy(tilt).weight(2) >= 0.6, normal, tau)
 
 
+def ring():
+    """So thin that the sampler screens its proposals with a surrogate."""
+    normal = sr.GaussianPrior(np.zeros(2), np.eye(2))
+    return sr.Probe(sr.Policy(tilt).entropy.near(0.9, 0.003), normal).explain(ess=100, progress=False)
+
+
 def classifier():
     column = macro().iloc[:, 0]
     return sr.RegimeClassifier().fit(macro(), 1.0 * (column < column.quantile(0.2)), macro().iloc[:, 1])
@@ -290,6 +296,7 @@ KINDS = {
     "firm_policy": (firm_policy, lambda made: made[0](made[1].sample(2))),
     "behaviours": (behaviours, lambda asked: [g(macro().iloc[-1:]).item() for g in asked]),
     "ensemble": (lambda: small_probe(tau=0.002).explain(sampler=sr.Ensemble(), ess=100), found),
+    "surrogate": (ring, found),
     "timeline": (
         lambda: sr.explain_months(small_probe, ["2020-01", "2020-02"], ess=100, n_jobs=1, progress=False),
         lambda timeline: timeline.table[["from_prior", "probability"]],

@@ -18,6 +18,7 @@ RECORDED = {
     for results in sorted(FIXTURES.glob("*/results.json"))
     for kind, expected in json.loads(results.read_text()).items()
 }
+EXPLANATIONS = [name for name in RECORDED if name.endswith(("explanation", "ensemble", "surrogate"))]
 
 
 def opened(name):
@@ -50,7 +51,7 @@ def test_old_files_give_their_results_and_can_be_saved_again(name, tmp_path):
     np.testing.assert_allclose(result(kind, again), RECORDED[name], rtol=1e-5, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDED if name.endswith(("explanation", "ensemble"))])
+@pytest.mark.parametrize("name", EXPLANATIONS)
 def test_old_explanations_extend(name):
     earlier = opened(name)
     later = earlier.extend(progress=False)
