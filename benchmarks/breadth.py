@@ -106,7 +106,7 @@ def round_trip(thing):
 
 
 def newsvendor(items):
-    model = sr.Gaussian().fit((20 + 400 * returns(items)).clip(lower=0))
+    model = sr.Gaussian().fit((20 + 400 * returns(items)).clip(lower=0), kind="amounts")
     return problem(
         items,
         sr.Newsvendor(3, 1),

@@ -39,7 +39,7 @@ def robust():
     tell("Where the robust portfolio parts from the nominal one", sr.Probe(apart >= level, prior))
 
     demand, known = restaurant()
-    model = sr.Gaussian().fit(demand[:-1], known)
+    model = sr.Gaussian().fit(demand[:-1], known, kind="amounts")
     orders = sr.DecisionProblem(LOSS, sr.Box(0, None)).under(model)
     policy = orders.robust_to(sr.Ambiguity(sr.L2Ball(), 1.0, "mean")).at(demand[:-1], known, draws=200)
     weather = sr.VARPrior().fit(known[["temperature", "sunshine", "rain", "wind", "clouds"]])

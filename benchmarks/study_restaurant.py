@@ -98,7 +98,7 @@ def daily_costs(method, setting, window):
     rows, days = (demand, TEST) if window == "test" else (demand[:-TEST], VALIDATION)
     start = rows.index[-days]
     if method == "sroml":
-        model = sr.FilteredBootstrap().fit(rows[:-days], known, progress=False)
+        model = sr.FilteredBootstrap().fit(rows[:-days], known, kind="amounts", progress=False)
         problem = sr.DecisionProblem(LOSS, sr.Box(lower=0) & sr.Budget(upper=capacity)).under(model)
         problem = problem.robust_to(sr.Ambiguity(sr.OutcomeBall(), setting))
         result = problem.backtest(rows, start=start, refit=REFIT, covariates=known, progress=False)

@@ -41,6 +41,7 @@ from sroml.generators import (
     FilteredBootstrap,
     Gaussian,
     GenerativeModel,
+    Generator,
     Screen,
     energy_score,
 )
@@ -125,6 +126,7 @@ __all__ = [
     "Gaussian",
     "GaussianPrior",
     "GenerativeModel",
+    "Generator",
     "GroupLimits",
     "InputError",
     "L2Ball",

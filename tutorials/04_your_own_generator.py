@@ -53,7 +53,7 @@ for _ in range(200):
 
 # %%
 model = sr.GenerativeModel(
-    module, latent_dim=13, outcomes=returns.columns, context=lambda history: history.tail(6)
+    module, latent_dim=13, outcomes=returns.columns, context=lambda history: history.tail(6), kind="returns"
 )
 
 

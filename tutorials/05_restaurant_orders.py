@@ -24,7 +24,7 @@ demand = pd.DataFrame(stream.poisson(guests[:, None] * tastes), days, ["salad", 
 #
 # A portion short costs the lost margin, and a portion left over costs its ingredients. The cold room holds
 # 100 portions. Mean demand may be wrong by a portion in all. `forecast` has one row more than `demand`:
-# tomorrow's.
+# tomorrow's. Demands are amounts, so no draw of them is negative.
 
 # %%
 loss = sr.Newsvendor(
@@ -32,7 +32,7 @@ loss = sr.Newsvendor(
 )
 problem = (
     sr.DecisionProblem(loss, sr.Box(0, None) & sr.Budget(upper=100))
-    .under(sr.Gaussian().fit(demand[:-90], covariates=forecast))
+    .under(sr.Gaussian().fit(demand[:-90], covariates=forecast, kind="amounts"))
     .robust_to(sr.Ambiguity(sr.L2Ball(), rho=1, parameters=["mean"]))
 )
 print(forecast.tail(1))

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sroml.backtests.rule import Choice, Rule, Situation
+from sroml.backtests.decider import Choice, Situation
+from sroml.backtests.rule import Rule
+from sroml.backtests.scoring import less_costs
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, check_count, check_kind
+from sroml.core.halts import without_halts
 from sroml.decisions import AllocationLayer, FeasibleSet, MeanVariance, Simplex
 from sroml.decisions.losses import as_loss
 from sroml.decisions.rebalancing import within_reach
@@ -39,7 +42,10 @@ class Baseline(Rule):
         return 0 if self.loss is None else self.loss.paid_rates(labels)
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
-        return None if self.loss is None else self.loss.realised(decisions, outcomes, holdings, _DRAWS)
+        if self.loss is None:
+            return None
+        loss = less_costs(self.loss) if self.portfolio else self.loss
+        return loss.realised(decisions, outcomes, holdings, _DRAWS)
 
 
 class EqualWeight(Baseline):
@@ -57,7 +63,7 @@ class MinimumVariance(Baseline):
     """The feasible weights with the least sample variance over the last `window` rows (None for all).
 
     A new asset joins once it has half as many of those rows as the oldest has. The covariance is then
-    taken over the rows that all share.
+    taken over the rows that all share. A halted asset counts with the risk that it had while it traded.
     """
 
     feasible_set: FeasibleSet = Simplex()
@@ -78,7 +84,10 @@ class MinimumVariance(Baseline):
         return 2
 
     def choose(self, situation: Situation) -> pd.Series:
-        recent = situation.history.iloc[-(self.window or 0) :][situation.assets]
+        history = situation.history[situation.assets]
+        recent = pd.DataFrame(
+            without_halts(history.to_numpy())[-(self.window or 0) :], columns=history.columns
+        )
         counts = recent.count()
         recent = recent.loc[:, counts >= counts.max() / 2].dropna()
         assets, covariance = recent.columns, np.atleast_2d(np.cov(recent, rowvar=False))

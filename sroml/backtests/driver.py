@@ -1,7 +1,7 @@
 """The driver that owns time: it hands a rule only the past, and books what follows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,33 +9,35 @@ import pandas as pd
 
 from sroml.backtests import schedule, universe
 from sroml.backtests.backtest import Backtest
+from sroml.backtests.decider import Choice, Decider, Situation
 from sroml.backtests.ledger import Ledger, PortfolioLedger
-from sroml.backtests.rule import Choice, Rule, Situation
+from sroml.backtests.outlook import Outlook
 from sroml.backtests.scoring import realised_losses
 from sroml.core.errors import InputError, check_kind, listing, warn
 from sroml.core.frames import takes_polars
+from sroml.core.kinds import marked_returns, warn_of_percentages
 from sroml.core.labels import (
-    as_array,
     as_history,
     as_holdings,
     as_vector,
     check_returns,
-    check_unique,
+    check_weights,
     row_name,
 )
 from sroml.core.progress import progress_bar
-from sroml.core.timeline import check_order, check_positional, comparable
+from sroml.core.timeline import check_order, check_positional
 
 
 @takes_polars
 def walk_forward(
-    rule: Rule,
+    rule: Decider,
     outcomes: Any,
     *,
     start: Any,
     rebalance: int | str = 1,
     refit: int | str | None = None,
     covariates: Any = None,
+    known_ahead: Any = None,
     holdings: Any = None,
     costs: Any = None,
     tradable: Any = None,
@@ -51,6 +53,8 @@ def walk_forward(
         rebalance: The rows between decisions, or "week", "month", "quarter" or "year".
         refit: The same, for refits. The first is at `start`; each waits for the next decision.
         covariates: A row for each row of outcomes, known before that row's outcome.
+        known_ahead: The covariates whose later rows are known when deciding, such as a calendar: a list of
+            names, or True for all.
         holdings: The weights held before `start`. By default all is cash.
         costs: The cost of trading one unit of wealth: a number, or one for each asset. By default it is
             the `TransactionCost` in the rule's loss, or else zero.
@@ -58,8 +62,8 @@ def walk_forward(
             then outcomes may have NaN anywhere. It must not itself look ahead.
         progress: Whether long work shows a bar.
     """
-    check_kind(rule, "rule", Rule, "EqualWeight() or Strategy(function)")
-    if not rule.portfolio and type(rule).score is Rule.score:
+    check_kind(rule, "rule", Decider, "EqualWeight() or Strategy(function)")
+    if not rule.portfolio and type(rule).score is Decider.score:
         raise InputError(f"{type(rule).__name__} is not a portfolio, so it must define score().")
     table = as_history(outcomes, "outcomes", gaps=True)
     check_order(table.index, "outcomes")
@@ -70,14 +74,18 @@ def walk_forward(
     labels = rule.labels(table.columns)
     if costs is None:
         costs = rule.cost_rates(labels) if rule.portfolio else 0
+    horizons = _horizons(rule, table.index, rows, rebalance)
+    outlook = Outlook.of(covariates, known_ahead, table.index, max(horizons))
     walk = _Walk(
         table=table,
-        covariates=_aligned(covariates, table.index),
+        outlook=outlook,
         tradable=_tradable(rule, table, tradable, rows),
         labels=labels,
-        horizons=dict(zip(rows.tolist(), _horizons(rule, table.index, rows, rebalance), strict=True)),
+        horizons={row: outlook.reach(row, count) for row, count in zip(rows.tolist(), horizons, strict=True)},
         ledger=_open_ledger(rule, table, first, holdings, costs),
     )
+    if rule.portfolio:
+        warn_of_percentages(table.drop(columns=list(marked_returns(outcomes))), "outcomes")
     solutions = []
     with progress_bar("Backtest", len(rows), show=progress, unit="date") as bar:
         for choice in walk.run(rule, rows, refits):
@@ -95,36 +103,37 @@ class _Walk:
     """Checked inputs, and the books so far. Rows are positions in `table`."""
 
     table: pd.DataFrame
-    covariates: pd.DataFrame | None
+    outlook: Outlook
     tradable: np.ndarray
     labels: pd.Index
     horizons: dict[int, int]  # for each row that is decided
     ledger: Ledger
 
-    def run(self, rule: Rule, rows: np.ndarray, refits: np.ndarray | None) -> Iterator[Choice]:
+    def run(self, rule: Decider, rows: np.ndarray, refits: np.ndarray | None) -> Iterator[Choice]:
         ends = dict(zip(rows, np.append(rows[1:], len(self.table)) - rows[0], strict=True))
         for stretch in [rows] if refits is None else np.split(rows, np.searchsorted(rows, refits)):
             if refits is not None and len(stretch):
-                rule = rule.refitted(self.situation(stretch[0], rule))
+                now = self.situation(stretch[0], rule)
+                rule = rule.refitted(replace(now, covariates=self.outlook.at(stretch[0], 1)))
             for row, choice in self.choices(rule, stretch):
                 self.ledger.hold(self.decision(choice, row), until=ends[row])
                 yield choice
                 if self.ledger.ruined:
                     return
 
-    def choices(self, rule: Rule, rows: np.ndarray) -> Iterator[tuple[int, Choice]]:
+    def choices(self, rule: Decider, rows: np.ndarray) -> Iterator[tuple[int, Choice]]:
         """Lazy, so that each situation sees the holdings that the last choice led to."""
         if not len(rows):
             return
         for batch in rows[:, None] if rule.needs_holdings else [rows]:
             yield from zip(batch, rule.decide([self.situation(row, rule) for row in batch]), strict=True)
 
-    def situation(self, row: int, rule: Rule) -> Situation:
+    def situation(self, row: int, rule: Decider) -> Situation:
         columns, tradable = self.table.columns, self.tradable[row]
         return Situation(
             date=self.table.index[row],
             history=self.table.iloc[:row],
-            covariates=None if self.covariates is None else self.covariates.iloc[: row + 1],
+            covariates=self.outlook.at(row, self.horizons[row]),
             assets=columns if tradable.all() else columns[tradable],
             horizon=self.horizons[row],
             holdings=pd.Series(self.ledger.current, self.labels, copy=True) if rule.needs_holdings else None,
@@ -149,17 +158,19 @@ class _Walk:
                 f"{name} holds {listing(self.labels[barred])}, which cannot be held then. "
                 "Choose among the assets that the rule is given."
             )
+        if isinstance(self.ledger, PortfolioLedger) and choice.solution is None:
+            check_weights(vector, name)
         return vector
 
 
-def _horizons(rule: Rule, index: pd.Index, rows: np.ndarray, rebalance: int | str) -> list[int]:
+def _horizons(rule: Decider, index: pd.Index, rows: np.ndarray, rebalance: int | str) -> list[int]:
     """A portfolio hardly depends on a day more or less, but an order must cover its own period."""
     if rule.horizon is None and not rule.portfolio:
         return schedule.rows_covered(index, rows, rebalance).tolist()
     return [rule.horizon or schedule.rows_held(index, rebalance)] * len(rows)
 
 
-def _tradable(rule: Rule, table: pd.DataFrame, stated: Any, rows: np.ndarray) -> np.ndarray:
+def _tradable(rule: Decider, table: pd.DataFrame, stated: Any, rows: np.ndarray) -> np.ndarray:
     mask = universe.listed(table, rule.least_history) if stated is None else universe.stated(stated, table)
     empty = rows[~mask[rows].any(axis=1)]
     if len(empty):
@@ -170,26 +181,7 @@ def _tradable(rule: Rule, table: pd.DataFrame, stated: Any, rows: np.ndarray) ->
     return mask
 
 
-def _aligned(covariates: Any, index: pd.Index) -> pd.DataFrame | None:
-    """The covariates of exactly these rows. Their values are the rule's to judge: they may be categories."""
-    if covariates is None:
-        return None
-    if not isinstance(covariates, pd.DataFrame | pd.Series):
-        array = as_array(covariates, "covariates")
-        if array.ndim not in (1, 2) or len(array) < len(index):
-            raise InputError(f"covariates needs a row for each of {len(index)} outcomes, not {array.shape}.")
-        return pd.DataFrame(array[: len(index)], index)
-    check_unique(covariates.index, "the dates of covariates")
-    positions = comparable(covariates.index, index).get_indexer(index)
-    if (positions < 0).any():
-        raise InputError(
-            f"covariates lacks the rows {listing(map(row_name, index[positions < 0]))}. Index it like the "
-            "outcomes (with the same time zone), or drop those outcomes."
-        )
-    return pd.DataFrame(covariates).iloc[positions].set_axis(index)
-
-
-def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, costs: Any) -> Ledger:
+def _open_ledger(rule: Decider, table: pd.DataFrame, first: int, holdings: Any, costs: Any) -> Ledger:
     labels, earned = rule.labels(table.columns), table.to_numpy()[first:]
     if np.isnan(earned).all():
         raise InputError(f"There are no outcomes from {row_name(table.index[first])} on. Start earlier.")
@@ -201,12 +193,15 @@ def _open_ledger(rule: Rule, table: pd.DataFrame, first: int, holdings: Any, cos
         check_returns(table, "outcomes")
         return PortfolioLedger(earned, held, rates)
     if rates.any():
-        raise InputError("costs applies to portfolios only. Put the cost of changing an order in the loss.")
+        raise InputError(
+            "costs applies to portfolios only. Put the cost of changing an order in the loss or, if the "
+            "decisions are weights, declare that with portfolio=True."
+        )
     return Ledger(earned, held)
 
 
 def _result(
-    rule: Rule, walk: _Walk, rows: np.ndarray, solutions: list[Any], settings: dict[str, Any]
+    rule: Decider, walk: _Walk, rows: np.ndarray, solutions: list[Any], settings: dict[str, Any]
 ) -> Backtest:
     ledger = walk.ledger
     earned = walk.table.iloc[rows[0] : rows[0] + ledger.rows]
@@ -221,6 +216,7 @@ def _result(
     if isinstance(ledger, PortfolioLedger):
         for name in ("returns", "turnover", "costs"):
             books[name] = pd.Series(getattr(ledger, name)[:scored], index, name=name)
+        losses = None if losses is None else losses + books["costs"]
     assert books or losses is not None
     notes = [f"All wealth was lost at {row_name(index[-1])}, so the backtest ends there."] * ledger.ruined
     for note in notes:

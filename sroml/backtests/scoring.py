@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from sroml.backtests.rule import Rule
+from sroml.backtests.decider import Decider
 from sroml.core.labels import as_vector
+from sroml.decisions import BaseLoss, TransactionCost
 
 
 def realised_losses(
-    rule: Rule,
+    rule: Decider,
     horizons: dict[int, int],
     decisions: pd.DataFrame,
     outcomes: pd.DataFrame,
@@ -34,6 +35,18 @@ def realised_losses(
     losses = _checked(rule.score(decisions.iloc[starts], periods, holdings.iloc[starts]), periods.index)
     shares = losses / list(horizons.values())
     return pd.Series(shares.repeat(np.diff(starts, append=len(outcomes))), outcomes.index)
+
+
+def less_costs(loss: BaseLoss) -> BaseLoss:
+    """The loss without its trading costs, since the driver adds those that were paid.
+
+    What a weight above 1 adds to a `TransactionCost` is no payment, and stays.
+    """
+    terms = [
+        (max(weight - 1, 0) if isinstance(term, TransactionCost) else weight) * term
+        for weight, term in loss.terms
+    ]
+    return sum(terms[1:], terms[0])
 
 
 def _checked(losses: object, index: pd.Index) -> np.ndarray:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sroml.core.errors import InputError, check_choice, listing
+from sroml.core.errors import InputError, check_choice, listing, warn
 from sroml.core.labels import TOTAL_LOSS, check_labels
+from sroml.core.timeline import clock_times
 
 KINDS = ("returns", "amounts", "values")
+_WILDEST_YEAR = 1.5  # a yearly volatility that few single coins sustain, let alone most of a table
 _MARK = "sroml_returns"
 
 type Kind = str | dict[Any, str] | None
@@ -51,6 +53,21 @@ def kind_needed(labels: pd.Index, reason: str) -> InputError:
         "(fractions, which compound), kind='amounts' (which add, and are never negative) or kind='values' "
         "(which add, and have any sign), or a dict with a kind for each outcome."
     )
+
+
+def warn_of_percentages(returns: pd.DataFrame, name: str) -> None:
+    """Name dated returns that are possible as fractions, but far likelier to be quiet ones in percent."""
+    values = returns.dropna(axis=1, how="all").to_numpy()
+    if len(values) < 20 or not values.size or (dates := clock_times(returns.index)) is None:
+        return
+    rows_a_year = (len(dates) - 1) / ((dates.max() - dates.min()) / pd.Timedelta(days=365))
+    # 1.48 median deviations make a normal's standard deviation, and a few wild rows do not move them.
+    deviations = 1.48 * np.nanmedian(np.abs(values - np.nanmedian(values, 0)), 0)
+    if (volatility := np.median(deviations) * rows_a_year**0.5) > _WILDEST_YEAR:
+        warn(
+            f"{name} may be in percent: as fractions, its typical volatility is {volatility:.0%} a year. "
+            "Divide it by 100 or, if it is right, make it from prices with to_returns."
+        )
 
 
 def marked_as_returns[Table: (pd.DataFrame, pd.Series)](table: Table) -> Table:

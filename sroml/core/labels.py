@@ -7,17 +7,18 @@ import numpy as np
 import pandas as pd
 import torch
 
-from sroml.core.errors import InputError, listing
+from sroml.core.errors import InputError, listing, warn
 from sroml.core.frames import from_polars
 from sroml.core.timeline import oldest_first
 
 TOTAL_LOSS = -1.05  # with room for a period's interest, in excess returns
+_MOST_LEVERAGE = 20
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
     """A float64 copy of a number, list, array, tensor or pandas object."""
     if isinstance(values, torch.Tensor):
-        values = values.detach().cpu().numpy()
+        values = values.detach().cpu().double().numpy()
     try:
         if isinstance(values, pd.DataFrame | pd.Series):
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -198,7 +199,7 @@ def check_returns(table: pd.DataFrame, name: str) -> None:
 
 
 def check_return_size(values: np.ndarray, name: str) -> None:
-    if not has_return_size(values):
+    if _typical_size(values) > 0.5:
         raise InputError(
             f"{name} looks like prices or percentages: "
             f"its typical size is up to {_typical_size(values):.3g}. "
@@ -206,25 +207,25 @@ def check_return_size(values: np.ndarray, name: str) -> None:
         )
 
 
+def check_weights(weights: np.ndarray, name: str) -> None:
+    """Refuse weights that are plainly percentages, and name those that may be."""
+    if np.abs(weights).sum() > _MOST_LEVERAGE:
+        advice = "Give fractions of wealth, not percentages, so that 0.6 is 60%."
+        if abs(weights.sum() - 100) <= 1:
+            raise InputError(f"{name} has weights that add up to {weights.sum():.4g}. {advice}")
+        warn(f"Some weights add up to over {_MOST_LEVERAGE} times wealth in size. {advice}")
+
+
 def as_holdings(given: Any, labels: pd.Index, portfolio: bool) -> np.ndarray:
     """What is held of each label; nothing, if it is left out or none are given."""
     holdings = as_vector(0 if given is None else given, "holdings", labels, missing=0)
     size = np.abs(holdings).sum()
-    if size == np.inf or (portfolio and size > 20):
+    if size == np.inf or (portfolio and size > _MOST_LEVERAGE):
         raise InputError(
             f"holdings add up to {size:g} in size. Give weights: each position's value over the portfolio's, "
             "as a fraction."
         )
     return holdings
-
-
-def look_like_returns(values: np.ndarray) -> bool:
-    """Small, at times negative, and not all whole, as counts with a refund are. NaN is passed over."""
-    return bool((values < 0).any() and (values % 1 > 0).any()) and has_return_size(values)
-
-
-def has_return_size(values: np.ndarray) -> bool:
-    return _typical_size(values) <= 0.5
 
 
 def _typical_size(values: np.ndarray) -> float:

@@ -41,6 +41,11 @@ def latent_draws(
     return torch.cat([half, -half, half.new_zeros(count % 2, dim)])
 
 
+def is_matched(z: Tensor) -> bool:
+    """Whether the draws have exactly the mean and the variance of their distribution."""
+    return bool(z.mean(0).abs().max() < 1e-12 and (z.square().mean(0) - 1).abs().max() < 1e-9)
+
+
 def whitened(values: Tensor) -> Tensor:
     """The nearest rows whose second moments are the identity, in every direction in which they vary.
 

@@ -4,6 +4,7 @@ from sroml.generators.bootstrap import FilteredBootstrap
 from sroml.generators.energy import EnergyLSTM
 from sroml.generators.gan import LSTMGAN
 from sroml.generators.gaussian import Gaussian
+from sroml.generators.generator import Generator
 from sroml.generators.model import GenerativeModel
 from sroml.generators.scores import energy_score
 from sroml.generators.screen import Screen
@@ -14,6 +15,7 @@ __all__ = [
     "FilteredBootstrap",
     "Gaussian",
     "GenerativeModel",
+    "Generator",
     "Screen",
     "energy_score",
 ]

@@ -9,12 +9,14 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from sroml.core.errors import check_choice, check_kind, check_number
-from sroml.core.labels import look_like_returns
-from sroml.core.latent import check_size, whitened
+from sroml.core.latent import check_size, is_matched, whitened
 from sroml.core.seeds import numpy_stream
 from sroml.decisions.outcomes import Latent
-from sroml.generators.fitted import FittedModel, Law, Prepared, Tensors
+from sroml.generators.fitted import FittedModel, Prepared
+from sroml.generators.generator import Tensors
 from sroml.generators.moments import correlation_shrinkage, covariance_root, shrunk_means
+from sroml.generators.rectifier import Rectifier
+from sroml.generators.rollout import RowDistribution
 from sroml.generators.volatility import Filter, ewma, garch, surprises
 
 
@@ -28,9 +30,9 @@ class FilteredBootstrap(FittedModel):
     Args:
         volatility: "garch", fitted to each outcome, or "ewma".
         decay: The weight that "ewma" keeps on the last variance.
-        shrink_means: Whether mean returns that do not clearly differ are pulled to their median. A sample
-            mean of returns is mostly noise, which a portfolio would chase. Other outcomes keep their means.
-        nonnegative: As for `Gaussian`.
+        shrink_means: Whether the means of returns are James-Stein estimates. Differences between their sample
+            means are mostly noise, which a portfolio would chase. Other outcomes keep their sample means.
+        kind, nonnegative: As for `Gaussian`.
     """
 
     volatility: str = "garch"
@@ -54,19 +56,30 @@ class FilteredBootstrap(FittedModel):
         return len(self._weights)
 
     def _estimate(self, data: Prepared, seed: int, progress: bool) -> Self:
-        assert self.training is not None
         inputs, residuals = data.inputs, data.targets - data.targets.mean(0)
         fitted = garch(inputs, residuals) if self.volatility == "garch" else ewma(self.decay, inputs.shape[1])
         order = self._label_order
         pool = _pool((residuals / np.sqrt(fitted.variances(inputs)))[:, order], seed)
         factor = covariance_root(pool, 0, ddof=0)
-        values = self.training.to_numpy()
-        mean = shrunk_means(values) if self.shrink_means and look_like_returns(values) else values.mean(0)
-        return self._learned(
-            1,
-            {"drift": np.zeros(len(order)), "factor": factor[np.argsort(order)]},
-            {"mean": mean, "shocks": pool @ np.linalg.pinv(factor, rcond=1e-8).T, **fitted._asdict()},
-        )
+        own_order, spread = np.argsort(order), self.constants["spread"].cpu().numpy()
+        constants = {
+            "mean": self.constants["centre"].cpu().numpy() + spread * data.targets.mean(0),
+            "shocks": pool @ np.linalg.pinv(factor, rcond=1e-8).T,
+            **({"residuals": pool[:, own_order]} if self._amounts.any() else {}),
+            **fitted._asdict(),
+        }
+        model = self._learned(1, {"drift": np.zeros(len(order)), "factor": factor[own_order]}, constants)
+        return model._learned(1, {}, model._constants_of_returns())
+
+    def _constants_of_returns(self) -> dict[str, np.ndarray]:
+        mean, returns = self.constants["mean"].cpu().numpy().copy(), self._kinds == "returns"
+        if self.shrink_means and returns.any():
+            mean[returns] = shrunk_means(self._traded(self._table.to_numpy())[:, returns])
+        return {"mean": mean}
+
+    @cached_property
+    def _rectifier(self) -> Rectifier:
+        return Rectifier.of(self.constants["residuals"].cpu().numpy())
 
     @cached_property
     def _filter(self) -> Filter:
@@ -85,11 +98,11 @@ class FilteredBootstrap(FittedModel):
         reaction, decay, common = (self.constants[name] for name in Filter._fields)
         return (1 + decay * (state - 1)).addcmul(reaction, surprises(row, common))
 
-    def _law(self, parameters: Tensors, state: Tensor, gains: Tensor | None) -> Law:
+    def _next_row(self, parameters: Tensors, state: Tensor, gains: Tensor | None) -> RowDistribution:
         scale = self.constants["spread"] * state.sqrt()
         scale = scale if gains is None else scale * gains
         location = self.constants["mean"].addcmul(scale, parameters["drift"].unsqueeze(1))
-        return Law(location, scale, parameters["factor"])
+        return RowDistribution(location, scale, parameters["factor"])
 
     @cached_property
     def _known_shocks(self) -> WeakIdKeyDictionary:
@@ -99,7 +112,9 @@ class FilteredBootstrap(FittedModel):
         """A solve asks many times for the same draws, so the answer is kept while they live."""
         shocks = self._known_shocks.get(latent)
         if shocks is None:
-            shocks = self._known_shocks[latent] = Latent(_resampled(self.constants["shocks"], latent.values))
+            # Mixing the steps would blur the zeros of an intermittent amount.
+            values = _resampled(self.constants["shocks"], latent.values, mix="amounts" not in self.constants)
+            shocks = self._known_shocks[latent] = Latent(values, latent.weights)
         return shocks
 
 
@@ -117,7 +132,7 @@ def _pool(residuals: np.ndarray, seed: int) -> np.ndarray:
     return residuals[np.argsort(residuals.mean(1), kind="stable")] - residuals.mean(0)
 
 
-def _resampled(pool: Tensor, z: Tensor) -> Tensor:
+def _resampled(pool: Tensor, z: Tensor, mix: bool) -> Tensor:
     """The row of the pool at each z's quantile: (N, steps) to (N, steps * n).
 
     Moment-matched z ask for matched shocks: they take evenly spaced rows, set to the pool's own moments.
@@ -125,12 +140,12 @@ def _resampled(pool: Tensor, z: Tensor) -> Tensor:
     """
     count, steps = z.shape
     check_size(z.numel() * pool.shape[1], f"{count:,} draws of {steps:,} rows")
-    matched = bool(z.mean(0).abs().max() < 1e-12 and (z.square().mean(0) - 1).abs().max() < 1e-9)
+    matched = is_matched(z)
     quantiles = (z.argsort(0).argsort(0).double() + 0.5) / count if matched else torch.special.ndtr(z)
     shocks = pool[(quantiles * len(pool)).long().clamp(max=len(pool) - 1)]
     if not matched:
         return shocks.flatten(1)
     shocks = shocks - shocks.mean(0)
-    if count > 2 * steps * pool.shape[1]:  # enough draws to make the steps uncorrelated as well
+    if mix and count > 2 * steps * pool.shape[1]:  # enough draws to make the steps uncorrelated as well
         return whitened(shocks.flatten(1))
     return torch.cat([whitened(step) for step in shocks.unbind(1)], 1)

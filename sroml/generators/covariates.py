@@ -11,7 +11,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, listing, warn
 from sroml.core.labels import as_array, check_unique, row_name
-from sroml.core.timeline import clock_times, comparable, following_labels, is_dated, oldest_first
+from sroml.core.timeline import comparable, following_labels, is_dated, oldest_first
 
 MOST_LEVELS = 500
 _NAME = "The covariates"
@@ -29,8 +29,6 @@ class Covariates(Declaration):
     spare_levels: dict[Any, tuple[Any, ...]]
     means: dict[Any, np.ndarray]
     scales: dict[Any, np.ndarray]
-    weekly: dict[Any, dict[int, Any]]  # for those that the weekday decides, the value on each
-    restless: tuple[Any, ...]  # the categories that seldom keep their level for two rows
 
     @classmethod
     def learn(cls, table: pd.DataFrame, training: pd.DataFrame) -> Covariates:
@@ -46,8 +44,7 @@ class Covariates(Declaration):
                 raw = column.to_numpy(object)[:, None] == np.array(levels[name], object)
             varies = (raw != raw[0]).any(0)
             means[name], scales[name] = raw.mean(0), varies / np.where(varies, raw.std(0), 1)
-        restless = tuple(name for name in levels if (training[name] == training[name].shift()).mean() < 0.1)
-        return cls(tuple(table.columns), levels, spare_levels, means, scales, _by_weekday(training), restless)
+        return cls(tuple(table.columns), levels, spare_levels, means, scales)
 
     @property
     def width(self) -> int:
@@ -107,9 +104,9 @@ class Covariates(Declaration):
     def features_of_states(self, states: Tensor, variables: pd.Index, others: pd.DataFrame) -> Tensor:
         """(B, rows, width), from states (B, k) and the rows of the covariates that they do not name."""
         free = [name for name in self.numeric if name in variables]
-        at_zero = self.features(
-            others.drop(columns=free, errors="ignore").join(pd.DataFrame(0.0, others.index, free))
-        )
+        others = others.copy()
+        others[free] = 0.0
+        at_zero = self.features(others)
         slopes = np.zeros((len(variables), self.width))
         for name in free:
             slopes[variables.get_loc(name), self.sources == self._order.index(name)] = self.scales[name]
@@ -122,11 +119,8 @@ class Covariates(Declaration):
                 f"The model was fitted with the covariates {listing(self.names)}. "
                 "Pass covariates= with their row after the history."
             )
-        if self._is_one_row(covariates):
-            row = dict(covariates)
-            if any(map(pd.api.types.is_list_like, row.values())):
-                raise InputError(f"{_NAME} in a dict are one row. Pass a DataFrame for several.")
-            return pd.DataFrame([list(row.values())], ["the next row"], list(row), dtype=object)
+        if self._is_by_name(covariates):
+            return _rows_of(dict(covariates))[:count]
         if not isinstance(covariates, pd.DataFrame | pd.Series):
             array = as_array(covariates, _NAME)
             one_row = array.size == len(self.names)
@@ -143,27 +137,25 @@ class Covariates(Declaration):
             return _some(table.iloc[places[np.logical_and.accumulate(places >= 0)]], history)
         return _some(table.iloc[first : first + count], history)
 
-    def rows_ahead(self, covariates: Any, history: pd.Index, count: int) -> pd.DataFrame:
-        """`rows_after`. A dated table that ends too soon goes on with its last row and the right weekdays."""
+    def rows_ahead(
+        self, covariates: Any, history: pd.Index, count: int, needed: Sequence[Any] | None = None
+    ) -> pd.DataFrame:
+        """`count` rows after the history. The last one given is repeated only for what has never changed."""
         rows = self.rows_after(covariates, history, count)
-        if len(rows) == count or not (self.weekly or self.restless) or self._is_one_row(covariates):
-            return rows
-        past, given = clock_times(history[-5000:]), clock_times(rows.index)
-        weekly = {} if past is None or given is None else self.weekly
-        if held := [name for name in self.restless if name not in weekly]:
-            warn(
-                f"{_NAME} {listing(held)} change from row to row, but end before the horizon does, "
-                "so their last values are held. Give more rows or, for a weekday, index both tables by date."
+        changing = self.changing(needed or self.names)
+        if len(rows) < count and changing:
+            raise InputError(
+                f"{_NAME} {listing(changing)} change from row to row, but are given for only {len(rows)} of "
+                f"the {count} rows ahead. Give a value or a forecast for each row: in a table, or in lists "
+                f"such as {{{changing[0]!r}: [value] * {count}}}."
             )
-        if past is None or given is None or not weekly:
-            return rows
-        days = following_labels(past.append(given), count - len(rows)).day_of_week
-        more = rows.iloc[[-1] * len(days)].copy()
-        for name in weekly.keys() & set(rows.columns):
-            more[name] = [weekly[name].get(day, rows[name].iloc[-1]) for day in days]
-        return pd.concat([rows, more])
+        return rows if len(rows) == count else rows.iloc[np.arange(count).clip(max=len(rows) - 1)]
 
-    def _is_one_row(self, covariates: Any) -> bool:
+    def changing(self, names: Sequence[Any]) -> list[Any]:
+        """Those among the names that took more than one value in training."""
+        return [name for name in names if self.scales[name].any()]
+
+    def _is_by_name(self, covariates: Any) -> bool:
         """A Series is a row, unless it is the model's only covariate through time."""
         if isinstance(covariates, pd.Series):
             named = self.names[0] in covariates.index and (len(covariates) == 1 or self.names[0] != 0)
@@ -203,18 +195,26 @@ class Covariates(Declaration):
         return np.array([known[cell] for cell in cells])
 
 
-def _by_weekday(training: pd.DataFrame) -> dict[Any, dict[int, Any]]:
-    """The usual value on each weekday, for the covariates that have it on all but a few holidays."""
-    dates, weekly = clock_times(training.index), {}
-    if dates is None or len(training) < 21:
-        return {}
-    for name, column in training.items():
-        if column.nunique() <= 20:
-            usual = {day: rows.mode().tolist()[0] for day, rows in column.groupby(dates.day_of_week)}
-            kept = column.to_numpy(object) == np.array([usual[day] for day in dates.day_of_week], object)
-            if len(set(usual.values())) > 1 and kept.mean() >= 0.93:
-                weekly[name] = usual
-    return weekly
+def _rows_of(values: dict[Any, Any]) -> pd.DataFrame:
+    """One row of values or, if all are lists, as many rows as the shortest has."""
+    columns = [list(value) if pd.api.types.is_list_like(value) else [value] for value in values.values()]
+    rows = list(zip(*columns, strict=False))
+    if not rows:
+        raise InputError(f"{_NAME} in a dict need a value each.")
+    return pd.DataFrame(
+        rows, [f"row {row + 1} ahead" for row in range(len(rows))], list(values), dtype=object
+    )
+
+
+def forecast(past: pd.Series, count: int) -> np.ndarray:
+    """A number's last value, followed by its expected return to its mean as an AR(1): `count` in all."""
+    values = np.append(
+        past.iloc[:-1].dropna().to_numpy(float),
+        _numbers(past.iloc[-1:].to_numpy(), past.name, past.index[-1:]),
+    )
+    gaps = values - values.mean()
+    memory = gaps[1:] @ gaps[:-1] / max(gaps @ gaps, 1e-300)
+    return values.mean() + gaps[-1] * memory ** np.arange(count)
 
 
 def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.DataFrame:

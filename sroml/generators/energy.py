@@ -36,7 +36,7 @@ class EnergyLSTM(LSTMGenerator):
         patience: How many epochs without a better held-out score end the search.
         validation: The share of rows held out.
         learning_rate: Adam's, on standardised outcomes.
-        nonnegative: As for `Gaussian`.
+        kind, nonnegative: As for `Gaussian`.
     """
 
     noise_dim: int | None = None

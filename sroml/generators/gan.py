@@ -10,9 +10,11 @@ from torch import Tensor
 
 from sroml.core.errors import InputError, check_choice, check_count, check_number
 from sroml.core.progress import progress_bar
-from sroml.generators.fitted import Law, Prepared, Tensors
+from sroml.generators.fitted import Prepared
 from sroml.generators.gan_training import Run, Settings, train_compiled, train_in_torch
+from sroml.generators.generator import Tensors
 from sroml.generators.lstm import LSTMGenerator, Shape
+from sroml.generators.rollout import RowDistribution
 
 
 class LSTMGAN(LSTMGenerator):
@@ -32,7 +34,7 @@ class LSTMGAN(LSTMGenerator):
         critic_rate: The same for the critic.
         log_clip: If given, it models log returns clipped to plus or minus this. Draws are simple returns.
         scaling_rows: If given, only this many first rows give the mean and spread that standardise.
-        nonnegative: As for `Gaussian`.
+        kind, nonnegative: As for `Gaussian`.
     """
 
     noise_dim: int = 8
@@ -67,7 +69,13 @@ class LSTMGAN(LSTMGenerator):
             check_count(self.scaling_rows, "LSTMGAN's scaling_rows", least=2)
 
     def fit_many(
-        self, outcomes: Any, covariates: Any = None, *, seeds: Sequence[int], progress: bool = True
+        self,
+        outcomes: Any,
+        covariates: Any = None,
+        *,
+        seeds: Sequence[int],
+        kind: Any = None,
+        progress: bool = True,
     ) -> list[Self]:
         """One model for each seed, trained as a batch. Each is what `fit` gives for that seed.
 
@@ -76,7 +84,7 @@ class LSTMGAN(LSTMGenerator):
         if not pd.api.types.is_list_like(seeds) or not len(seeds := list(seeds)):
             raise InputError(f"seeds must list at least one seed, as in range(20), not {seeds!r}.")
         tables, givens = _for_each(outcomes, "outcomes", seeds), _for_each(covariates, "covariates", seeds)
-        prepared = [self._prepare(table, given) for table, given in zip(tables, givens, strict=True)]
+        prepared = [self._prepare(*run, kind) for run in zip(tables, givens, seeds, strict=True)]
         models = self._train(prepared, seeds, progress)
         return [
             model._screened(given, f" with seed {seed}")
@@ -137,9 +145,9 @@ class LSTMGAN(LSTMGenerator):
     def _affine(self) -> bool:
         return super()._affine and self.head == "linear" and self.log_clip is None
 
-    def _law(self, parameters: Tensors, state: Any, gains: Tensor | None) -> Law:
-        law = super()._law(parameters, state, gains)
-        return law._replace(floor=self.constants["centre"]) if self.head == "relu" else law
+    def _next_row(self, parameters: Tensors, state: Any, gains: Tensor | None) -> RowDistribution:
+        row = super()._next_row(parameters, state, gains)
+        return row._replace(floor=self.constants["centre"]) if self.head == "relu" else row
 
 
 def _unexplained_spread(data: Prepared) -> np.ndarray:

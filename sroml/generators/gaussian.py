@@ -5,8 +5,10 @@ from typing import Self
 from torch import Tensor
 
 from sroml.core.errors import check_number
-from sroml.generators.fitted import FittedModel, Law, Prepared, Tensors
+from sroml.generators.fitted import FittedModel, Prepared
+from sroml.generators.generator import Tensors
 from sroml.generators.moments import covariance_root
+from sroml.generators.rollout import RowDistribution
 
 
 class Gaussian(FittedModel):
@@ -17,8 +19,8 @@ class Gaussian(FittedModel):
     Args:
         shrinkage: How far correlations are pulled towards zero, from 0 to 1. By default not at all given
             ten rows an outcome, and otherwise by an amount estimated from the data.
-        nonnegative: Which outcomes are floored at zero: True, False or a list. By default those that were
-            never negative, unless the table holds returns.
+        kind: What the outcomes are: "returns", "amounts" or "values", or a dict by outcome.
+        nonnegative: Declares only the sign: True, False, or a list of the outcomes that cannot be negative.
     """
 
     shrinkage: float | None = None
@@ -30,8 +32,9 @@ class Gaussian(FittedModel):
 
     def _estimate(self, data: Prepared, seed: int, progress: bool) -> Self:
         root = covariance_root(data.targets, self.shrinkage)[:, self._label_order]
-        factor = self.constants["spread"].cpu().numpy()[:, None] * root
-        return self._learned(len(root), {"mean": self.constants["centre"], "factor": factor}, {})
+        centre, spread = (self.constants[name].cpu().numpy() for name in ("centre", "spread"))
+        mean = centre + spread * data.targets.mean(0)
+        return self._learned(len(root), {"mean": mean, "factor": spread[:, None] * root}, {})
 
-    def _law(self, parameters: Tensors, state: Tensor, gains: Tensor | None) -> Law:
-        return Law(parameters["mean"].unsqueeze(1), gains, parameters["factor"])
+    def _next_row(self, parameters: Tensors, state: Tensor, gains: Tensor | None) -> RowDistribution:
+        return RowDistribution(parameters["mean"].unsqueeze(1), gains, parameters["factor"])

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from sroml.core.errors import check_count
 from sroml.generators.encoder import encode
-from sroml.generators.fitted import FittedModel, Law, Prepared, Tensors
+from sroml.generators.fitted import FittedModel, Prepared
+from sroml.generators.generator import Tensors
+from sroml.generators.rollout import RowDistribution
 
 _LSTM = ("lstm.weight_hh", "lstm.weight_ih", "lstm.bias_ih", "lstm.bias_hh")
 
@@ -111,7 +113,7 @@ class LSTMGenerator(FittedModel):
         shared, drawn = self._window(state)
         return _Window(shared[:, :, 1:], (*drawn, row)[-self.window :])
 
-    def _law(self, parameters: Tensors, state: Any, gains: Tensor | None) -> Law:
+    def _next_row(self, parameters: Tensors, state: Any, gains: Tensor | None) -> RowDistribution:
         shared, drawn = self._window(state)
         parts = [parameters[name].view(len(shared), 4 * self.hidden_dim, -1).mT for name in _LSTM]
         weights = torch.cat(parts, 1)
@@ -123,4 +125,4 @@ class LSTMGenerator(FittedModel):
             parameters["head.bias"].unsqueeze(1), encoded[..., : self.hidden_dim], reading.mT
         )
         scale = self.constants["spread"].view(1, 1, -1) if gains is None else self.constants["spread"] * gains
-        return Law(self.constants["centre"].addcmul(scale, shift), scale, loading)
+        return RowDistribution(self.constants["centre"].addcmul(scale, shift), scale, loading)

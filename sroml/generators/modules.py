@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,22 +13,51 @@ from torch.overrides import TorchFunctionMode
 from sroml.core.errors import InputError
 from sroml.generators.recurrent import DECOMPOSED
 
+_FAULTS = (RuntimeError, TypeError, AttributeError, IndexError, ValueError, AssertionError)
+_NARROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+_REPLACED = DECOMPOSED | dict.fromkeys([Tensor.float, Tensor.half, Tensor.bfloat16], Tensor.double)
+
+
+def copied(module: nn.Module) -> nn.Module:
+    """A deep copy, even of layers that keep a tensor computed from their parameters, like `weight_norm`."""
+    computed = {
+        id(value): value.detach().clone()
+        for layer in module.modules()
+        for value in vars(layer).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(module, computed)
+
+
+def initialised(module: nn.Module, latent_dim: int) -> nn.Module:
+    """The module, run once if it has lazy layers that have yet to learn their shapes."""
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        try:
+            with torch.no_grad():
+                module(torch.zeros(2, latent_dim, dtype=torch.float64), None)
+        except _FAULTS as error:
+            raise InputError(
+                f"The module {type(module).__name__} has lazy layers with no weights yet. "
+                "Call it once, as module(z, x), before you wrap it."
+            ) from error
+    return module
+
 
 def _widened(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return value.double() if value.dtype is torch.float32 else value
+        return value.double() if value.dtype in _NARROW_TYPES else value
     if type(value) in (list, tuple):
         return type(value)(map(_widened, value))
-    return torch.float64 if value is torch.float32 else value
+    return torch.float64 if isinstance(value, torch.dtype) and value in _NARROW_TYPES else value
 
 
 class _BatchableFloat64(TorchFunctionMode):
-    """Widens the float32 that a module makes or keeps for itself, and spells out recurrent layers."""
+    """Widens the narrow floats that a module makes or keeps for itself, and spells out recurrent layers."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        func = torch.Tensor.double if func is torch.Tensor.float else DECOMPOSED.get(func, func)
+        func = _REPLACED.get(func, func)
         keywords = {name: _widened(value) for name, value in (kwargs or {}).items()}
         return _widened(func(*map(_widened, args), **keywords))
 
@@ -36,19 +66,36 @@ class ModuleRunner:
     """Calls `module(z, x)` with other parameters than its own."""
 
     def __init__(self, module: nn.Module) -> None:
-        self._module = copy.deepcopy(module)  # functional_call swaps the parameters of what it is given
+        self._module = copied(module)  # functional_call swaps the parameters of what it is given
         self._name = type(module).__name__
         self._lock = threading.Lock()
         self._vectorises, self._checked = True, False
 
     def __call__(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None, rows: int) -> Tensor:
         """(rows, N, n), from parameters and contexts that lead with `rows`, and draws (N, k)."""
+        values = self._batch(parameters, z, x, rows)
+        wants_gradient = torch.is_grad_enabled() and any(part.requires_grad for part in parameters.values())
+        if wants_gradient and not values.requires_grad:
+            raise InputError(
+                f"The module {self._name} gives no gradient in its parameters, so no worst case can be "
+                "found. Take torch.no_grad and detach out of its forward."
+            )
+        if not values.detach().sum().isfinite():
+            raise InputError(
+                f"The module {self._name} returned NaN or infinity. It must be finite for every normal z, "
+                "and for all parameters within rho of its own: lower rho, or name those that may move."
+            )
+        return values
+
+    def _batch(self, parameters: dict[str, Tensor], z: Tensor, x: Tensor | None, rows: int) -> Tensor:
         with self._lock:
             if not self._checked:
                 self._check_repeats(z, x if x is None else x[0])
             if self._vectorises and (parameters or x is not None):
                 try:
-                    return torch.vmap(self._one, (0, None, None if x is None else 0))(parameters, z, x)
+                    with warnings.catch_warnings():
+                        warnings.filterwarnings("ignore", "There is a performance drop")
+                        return torch.vmap(self._one, (0, None, None if x is None else 0))(parameters, z, x)
                 except RuntimeError, InputError:  # such as a branch on a value, which only a loop can take
                     values = self._loop(parameters, z, x, rows)
                     self._vectorises = False
@@ -80,7 +127,7 @@ class ModuleRunner:
         try:
             with _BatchableFloat64():
                 values = torch.func.functional_call(self._module, parameters, arguments)
-        except (RuntimeError, TypeError, AttributeError, IndexError, ValueError, AssertionError) as error:
+        except _FAULTS as error:
             given = "x=None" if x is None else f"x of shape {tuple(x.shape)}"
             raise InputError(
                 f"The module {self._name} failed on z of shape {tuple(z.shape)} and {given}: {error}. "

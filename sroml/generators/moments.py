@@ -3,7 +3,7 @@
 import numpy as np
 
 _AMPLE_ROWS_PER_OUTCOME = 10
-_CLEAR_DIFFERENCE = 2.5  # in standard errors
+_RIDGE = 1e-10  # on correlations, where a mix of assets has no risk
 
 
 def covariance_root(values: np.ndarray, shrinkage: float | None = None, ddof: int = 1) -> np.ndarray:
@@ -30,11 +30,30 @@ def correlation_shrinkage(values: np.ndarray) -> float:
     return float(np.clip(noise / max(squares[apart].sum(), 1e-12), 1 / rows, 1))
 
 
-def shrunk_means(values: np.ndarray) -> np.ndarray:
-    """The column means, pulled to their median: wholly if not clearly apart from it, and less beyond."""
-    means, moving = values.mean(0), np.ptp(values, axis=0) > 0
-    gaps, noise = means - np.median(means), _CLEAR_DIFFERENCE**2 * values.var(0) / len(values)
-    return means - gaps * moving * np.minimum(noise / np.maximum(gaps**2, 1e-300), 1)
+def shrunk_means(returns: np.ndarray) -> np.ndarray:
+    """James-Stein means: the sample's m, shrunk towards a, the mean of the portfolio of least variance.
+
+    The share kept of m − a is max(0, 1 − (n − 3) / ((T − n + 3) q)), where q = (m − a)ᵀ Σ⁻¹ (m − a). An asset
+    whose return never varies keeps it, and one that is a mix of others does not count in n.
+    """
+    means, risky = returns.mean(0), np.ptp(returns, axis=0) > 0
+    values = returns[:, risky]
+    rows, assets = values.shape
+    if assets <= 3:
+        return means
+    # With few rows the sample's Σ is singular, or nearly so. Once shrunk, it costs no degrees of freedom.
+    ample = rows > 2 * assets
+    shrinkage, spread = 0 if ample else correlation_shrinkage(values), values.std(0, ddof=1)
+    scores = _scores(values)
+    variances, axes = np.linalg.eigh((1 - shrinkage) * scores.T @ scores / rows + shrinkage * np.eye(assets))
+    real, precisions = variances > _RIDGE, 1 / variances.clip(_RIDGE)
+    sample, ones = means[risky] / spread @ axes, 1 / spread @ axes
+    target = (ones * precisions) @ sample / ((ones * precisions) @ ones)
+    distance = (precisions * (sample - target * ones) ** 2)[real].sum()
+    excess = max(real.sum() - 3, 0)
+    chance = excess / (rows - excess * ample)
+    means[risky] = target + (1 - chance / distance if distance > chance else 0) * (means[risky] - target)
+    return means
 
 
 def _scores(values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ _WIDEST_LOG_GAIN = 4.0
 _PENALTIES = np.logspace(-8, 6, 57)  # for each row of data
 _WEIGHTS = (1, 0.3, 0.1, 0.03, 0.003)
 _STRETCHES = 5
+_MOST_LOWERINGS = 200
 _MOST_WEIGHED = 40  # more covariates than this share one penalty
 
 
@@ -34,18 +35,26 @@ class _Ridge:
 
 
 def regress(
-    features: np.ndarray, sources: np.ndarray, targets: np.ndarray
+    features: np.ndarray, sources: np.ndarray, targets: np.ndarray, floors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Slopes of the mean and of the log spread, each (n, width), and the targets cleared of both.
 
-    `sources` numbers the covariate that each feature comes from.
+    `sources` numbers the covariate that each feature comes from. A target's mean is its line or its floor,
+    whichever is higher. Rows where the line is lower are lowered with it, so that they do not pull it up.
     """
-    level = targets.mean(0)
-    ridge = _Ridge(features, _relevance(features, sources, targets))
-    slopes = ridge.slopes(targets)
-    residuals = targets - level - features @ slopes.T
+    ridge, lowered = _Ridge(features, _relevance(features, sources, targets)), targets
+    for _ in range(_MOST_LOWERINGS):
+        slopes = ridge.slopes(lowered)
+        line = lowered.mean(0) + features @ slopes.T
+        # Newton's step towards the level at which the errors sum to zero.
+        line += (targets - line.clip(floors)).sum(0) / (line > floors).sum(0).clip(1)
+        before, lowered = lowered, targets - (floors - line).clip(0)
+        if np.abs(lowered - before).mean(0).max() < 1e-4:
+            break
+    residuals = lowered - line
     spread_slopes = _spread_slopes(features, sources, np.abs(residuals))
-    return slopes, spread_slopes, level + residuals / _gains(features, spread_slopes)
+    residuals /= _gains(features, spread_slopes)
+    return slopes, spread_slopes, line.mean(0) + residuals - residuals.mean(0)
 
 
 def _relevance(features: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:

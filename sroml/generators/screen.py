@@ -9,7 +9,7 @@ import torch
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError
 from sroml.core.seeds import numpy_stream
-from sroml.core.timeline import is_dated
+from sroml.generators.history import rows_to_end_of
 from sroml.generators.scores import energy_scores
 
 _MOST_ROWS = {True: 1_000, False: 250}  # if held out, and if not: every fit pays for the latter
@@ -68,7 +68,7 @@ def rows_to_screen(
     table: pd.DataFrame, training: pd.DataFrame, least_history: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Values that end with the table's, the positions to judge among them, and whether those are held out."""
-    values, known = table.to_numpy(), _rows_known(table, training)
+    values, known = table.to_numpy(), rows_to_end_of(training, table)
     if known == 0:
         values, known = np.vstack([training.to_numpy(), values]), len(training)
     held_out = known < len(values)
@@ -78,20 +78,6 @@ def rows_to_screen(
     if len(rows) > _MOST_ROWS[held_out]:  # at random, since an even stride could follow the days of the week
         rows = np.sort(numpy_stream(0, "screen").choice(rows, _MOST_ROWS[held_out], replace=False))
     return values, rows, held_out
-
-
-def _rows_known(table: pd.DataFrame, training: pd.DataFrame) -> int:
-    """How many of the table's rows go up to the end of the training data: by date, or else by value."""
-    if is_dated(table.index) and table.index.dtype == training.index.dtype:
-        return int(table.index.searchsorted(training.index[-1], side="right"))
-    values, seen = table.to_numpy(), training.to_numpy()
-    offsets = [*np.flatnonzero((values == seen[0]).all(1)), *-np.flatnonzero((seen == values[0]).all(1))]
-    for offset in offsets:
-        own, other = values[max(offset, 0) :], seen[max(-offset, 0) :]
-        shared = min(len(own), len(other))
-        if shared >= min(10, len(seen)) and np.array_equal(own[:shared], other[:shared]):
-            return max(offset, 0) + shared
-    return 0
 
 
 def draws_to_screen(rows: int, outcomes: int, held_out: bool) -> int:

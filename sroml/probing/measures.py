@@ -11,7 +11,6 @@ from torch import Tensor
 from sroml.core.declaration import brief
 from sroml.core.errors import InputError, check_choice, check_count, check_number, listing
 from sroml.core.labels import as_matrix, as_table, as_vector
-from sroml.core.latent import latent_draws
 from sroml.decisions.outcomes import AffineOutcomes, Latent
 from sroml.probing.batch import Batch, Decider, Decisions
 from sroml.probing.behaviours import Quantity, one_each
@@ -156,7 +155,7 @@ class Shortfall(Measure):
                 "shortfall_probability needs a generator that the state moves, such as "
                 f"Gaussian().fit(returns, covariates=states), not {brief(self.model)}."
             )
-        self._set(name=f"P(return < {100 * self.level:g}%)")
+        self._set(model=self.model.as_returns(), name=f"P(return < {100 * self.level:g}%)")
 
     def _differentiable(self) -> bool | None:
         return False
@@ -164,10 +163,7 @@ class Shortfall(Measure):
     @cached_property
     def _latent(self) -> Latent:
         """Matched in their moments, since all states share their error."""
-        size = self.horizon * self.model.latent_dim
-        return Latent(
-            latent_draws(self.draws, size, self.seed, purpose="shortfall").to(self.model.theta.device)
-        )
+        return self.model.noise(self.draws, self.horizon, self.seed, "shortfall")
 
     def _evaluate(self, batch: Batch) -> Tensor:
         model = self.model

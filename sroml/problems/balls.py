@@ -10,7 +10,7 @@ import pandas as pd
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_kind, check_number, listing
 from sroml.core.labels import as_matrix, check_labels, check_unique
-from sroml.generators.model import GenerativeModel
+from sroml.generators.generator import Generator
 from sroml.problems.geometry import Geometry
 from sroml.problems.objective import Objective
 
@@ -91,7 +91,7 @@ class Ambiguity(Declaration):
             )
             check_unique(pd.Index(self.parameters), "Ambiguity's parameters")
 
-    def movable(self, model: GenerativeModel) -> tuple[str, ...]:
+    def movable(self, model: Generator) -> tuple[str, ...]:
         names = model.parameter_names if self.parameters is None else self.parameters
         check_labels(pd.Index(names), pd.Index(model.parameter_names), "Ambiguity's parameters", partial=True)
         if not names and self.rho > 0:

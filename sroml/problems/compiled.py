@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, check_count, listing
-from sroml.core.latent import check_size, latent_draws
+from sroml.core.latent import check_size
 from sroml.core.threads import quiet_blas
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.losses import BaseLoss, split_distances
@@ -19,7 +19,7 @@ from sroml.decisions.master import MasterProblem
 from sroml.decisions.outcomes import Latent
 from sroml.decisions.region import Region
 from sroml.decisions.support import has_point
-from sroml.generators.model import GenerativeModel
+from sroml.generators.generator import Generator
 from sroml.problems.adversary import Adversary
 from sroml.problems.balls import Ambiguity
 from sroml.problems.geometry import Geometry
@@ -40,12 +40,11 @@ class CompiledProblem:
 
     loss: BaseLoss  # aligned with `labels`, and counted from the holdings
     feasible_set: FeasibleSet
-    model: GenerativeModel
+    model: Generator
     ambiguity: Ambiguity | None
     labels: pd.Index
     outcome_labels: pd.Index
     is_portfolio: bool
-    compounds: bool
     holdings: np.ndarray | None
     contexts: Tensor | None  # (dates, len(mix), ...): the generator's x, then x in each stress state
     mix: list[float]
@@ -78,15 +77,14 @@ class CompiledProblem:
             None if self.contexts is None else self.contexts[rows],
             self.model.theta.new_tensor(self.mix),
             self.options.horizon,
-            self.compounds,
+            self.is_portfolio,
             movable if self.ambiguity and self.ambiguity.rho else (),
         )
 
     def draw(self, count: int, purpose: str, independent: bool = False) -> Latent:
-        width, outcomes = self.options.horizon * self.model.latent_dim, len(self.outcome_labels)
+        outcomes = len(self.outcome_labels)
         check_size(count * outcomes, f"{count:,} draws of {outcomes:,} outcomes")
-        draws = latent_draws(count, width, self.options.seed, purpose=purpose, independent=independent)
-        return Latent(draws.to(self.model.theta.device))
+        return self.model.noise(count, self.options.horizon, self.options.seed, purpose, independent)
 
     def reference(self, objective: Objective) -> Objective:
         """The objective on the separate draws that measure how far the outcomes have moved."""

@@ -70,12 +70,12 @@ def _survey(
     candidates = np.vstack([mean if len(mean) == len(start) else start, candidates]).clip(low, high)
     values = objective.at_nominal(date, objective.theta.new_tensor(candidates[None]))[0][0]
     best = int(values.nan_to_num(torch.inf).argmin())
-    if best == 0 and len(mean) == len(start) and spread.any() and not objective.compound:
+    if best == 0 and len(mean) == len(start) and spread.any() and not objective.is_portfolio:
         units = np.maximum(4 * spread, 1e-3 * spread.max())
     else:
         size = max(np.abs(start).max(), np.abs(candidates[best]).max() * (best < len(candidates) - 1))
         widest = (high - low).max()
-        floor = widest * 1e-2 if widest <= 100 else 1.0 * objective.compound
+        floor = widest * 1e-2 if widest <= 100 else 1.0 * objective.is_portfolio
         units = np.full(len(start), max(size, floor) if best > 1 or floor else np.abs(start).max() or 1.0)
     master = replace(master, units=units)
     return master, _nearest(master, candidates[best] if best < len(candidates) - 1 else start)

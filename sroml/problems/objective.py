@@ -16,7 +16,7 @@ from torch import Tensor
 from sroml.core.errors import InputError
 from sroml.decisions.losses import BaseLoss
 from sroml.decisions.outcomes import Latent, Outcomes
-from sroml.generators.model import GenerativeModel
+from sroml.generators.generator import Generator
 
 NUMBERS_AT_ONCE = 4_000_000  # rows are evaluated in chunks of about this many numbers
 
@@ -32,12 +32,12 @@ class Objective:
     """Each date has one or more contexts, whose losses are averaged with the weights `mix`."""
 
     loss: BaseLoss
-    model: GenerativeModel
+    model: Generator
     latent: Latent
     contexts: Tensor | None  # (dates, len(mix), ...)
     mix: Tensor
     horizon: int
-    compound: bool
+    is_portfolio: bool
     movable: tuple[str, ...]  # the names of the parameters that may move
 
     @cached_property
@@ -84,9 +84,7 @@ class Objective:
         """The outcomes in every context of every row, with batch shape (rows * contexts,)."""
         theta = self.theta.expand(len(dates), -1) if moves is None else self.parameters(moves)
         contexts = None if self.contexts is None else self.contexts[dates].flatten(0, 1)
-        return self.model.generate(
-            self._each_context(theta), self.latent, contexts, self.horizon, self.compound
-        )
+        return self.model.generate(self._each_context(theta), self.latent, contexts, self.horizon)
 
     def nominal(self, dates: Tensor) -> Outcomes:
         """`outcomes` with no move, generated once."""

@@ -10,7 +10,7 @@ import torch
 from sroml.backtests.backtest import Backtest
 from sroml.core.labels import as_holdings, as_vector
 from sroml.decisions.allocation import AllocationLayer
-from sroml.generators.model import GenerativeModel
+from sroml.generators.generator import Generator
 from sroml.problems.algorithm import Algorithm
 from sroml.problems.calibration import calibrate
 from sroml.problems.options import Options
@@ -29,6 +29,9 @@ class DecisionProblem(Statement):
         feasible_set: The decisions allowed.
         decisions: The decision's labels, or their number, where your own loss does not have one decision
             for each outcome. Bounds given one by one, as in `Box([0, 0], [5, 9])`, tell that too.
+        portfolio: Whether the decisions are a portfolio's weights, which earn the outcomes as returns. They
+            are under a portfolio loss. Under your own they are by default if there is one for each outcome,
+            and all outcomes are declared to be returns.
     """
 
     def solve(
@@ -47,7 +50,7 @@ class DecisionProblem(Statement):
 
         Args:
             context: The history so far (by default the training data), or `x` for a wrapped module.
-            covariates: A table that holds the row after the history, or that row alone.
+            covariates: A table that holds the horizon's rows after the history, or a dict of just those.
             holdings: The weights held now. A missing label is zero, and the rest is cash.
             draws: A count, which gives antithetic and moment-matched draws, or a tensor of latent draws.
             horizon: The rows that the decision is held for. Returns compound over them; other outcomes add.
@@ -56,8 +59,10 @@ class DecisionProblem(Statement):
             progress: Whether long work shows a bar.
         """
         options = Options(draws, horizon, algorithm, seed)
-        x = self.context(self._checked(context), covariates, horizon)
-        solutions = Solution.of_dates(self, [x], holdings, options, progress=progress)
+        problem, context = self.after(context)
+        problem.knows_the_future(context)
+        x = problem.context(context, covariates, horizon)
+        solutions = Solution.of_dates(problem, [x], holdings, options, progress=progress)
         warn_unconverged(solutions)
         return solutions[0]
 
@@ -66,7 +71,7 @@ class DecisionProblem(Statement):
         decision: Any,
         context: Any = None,
         *,
-        model: GenerativeModel | None = None,
+        model: Generator | None = None,
         covariates: Any = None,
         holdings: Any = None,
         draws: Any = 1000,
@@ -78,8 +83,8 @@ class DecisionProblem(Statement):
         A label that the decision leaves out is zero. The other arguments are those of `solve`, and the same
         values give the same draws.
         """
-        problem = (self if model is None else self.under(model)).nominal()
-        x = problem.context(problem._checked(context), covariates, horizon)
+        problem, context = (self if model is None else self.under(model)).nominal().after(context)
+        x = problem.context(context, covariates, horizon)
         compiled = problem.compile([x], holdings, Options(draws, horizon, None, seed))
         objective, own = compiled.objective(), None if self.model is None else self.model.labels
         labels, outcomes = compiled.labels, objective.nominal(objective.first)
@@ -107,6 +112,7 @@ class DecisionProblem(Statement):
         refit: int | str | None = None,
         window: int | None = None,
         covariates: Any = None,
+        known_ahead: Any = None,
         holdings: Any = None,
         costs: Any = None,
         draws: Any = 1000,
@@ -124,6 +130,8 @@ class DecisionProblem(Statement):
             refit: The same for refitting the generator, first at `start`. By default it is kept as it is.
             window: The most rows that a refit uses. By default it uses them all.
             covariates: A row for each row of outcomes, known before it.
+            known_ahead: The covariates whose later rows are known when deciding, such as a calendar: a
+                list, True for all or False for none. Over a horizon, others are forecast from their own past.
             holdings: The weights before `start`. By default all is cash.
             costs: The rate charged on trades. By default, that of the loss's `TransactionCost`.
             horizon: By default, the rows between decisions. The rest is as in `solve`.
@@ -138,6 +146,7 @@ class DecisionProblem(Statement):
             rebalance=rebalance,
             refit=refit,
             covariates=covariates,
+            known_ahead=known_ahead,
             holdings=holdings,
             costs=costs,
             progress=progress,
@@ -161,7 +170,7 @@ class DecisionProblem(Statement):
                 standard deviation.
             metric: A row of `Backtest.summary()`, such as "sharpe" or "cvar", or a function of the backtest
                 to minimise. By default, the problem's own loss on what happened.
-            options: Other arguments of `backtest`.
+            options: Other arguments of `backtest`, such as `costs` and `known_ahead`.
         """
         return calibrate(
             self,
@@ -189,7 +198,9 @@ class DecisionProblem(Statement):
         `outcome` holds the returns that followed, for the realised quantities. The rest is as in `solve`.
         """
         options = Options(draws, horizon, algorithm, seed)
-        return ProblemPolicy.of(self, self._checked(history), covariates, holdings, outcome, options)
+        problem, history = self.after(history)
+        problem.knows_the_future(history)
+        return ProblemPolicy.of(problem, history, covariates, holdings, outcome, options)
 
     def layer(self, covariance: Any, holdings: Any = None) -> AllocationLayer:
         """The allocation as a differentiable torch callable, from forecasts (batch, n) to weights."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import ConvergenceWarning, InputError, check_count, warn
 from sroml.core.progress import progress_bar
-from sroml.generators.model import GenerativeModel
+from sroml.generators.generator import Generator
 from sroml.problems.certificate import Certificate, certify
 from sroml.problems.compiled import CompiledProblem
 from sroml.problems.options import Options
@@ -78,7 +78,7 @@ class Result(Declaration):
         return self.worst_case_loss - self.nominal_loss
 
     @cached_property
-    def worst_model(self) -> GenerativeModel:
+    def worst_model(self) -> Generator:
         """The worst generator found for this decision."""
         model = self.compiled.model
         return (
@@ -163,7 +163,8 @@ class Result(Declaration):
         """
         if not self.compiled.is_portfolio:
             raise InputError(
-                f"trades needs portfolio weights, and {self.problem.loss!r} decides amounts. Use decision."
+                f"trades needs portfolio weights, and {self.problem.loss!r} is not declared to decide them. "
+                "Use decision, or give the problem portfolio=True."
             )
         holdings, rates = self.compiled.held, self.problem.loss.paid_rates(self.decision.index)
         return orders(self.decision, holdings, rates, value, prices, fractional)

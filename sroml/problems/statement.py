@@ -11,20 +11,11 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_kind
-from sroml.core.labels import (
-    as_history,
-    as_holdings,
-    check_finite,
-    check_return_size,
-    check_returns,
-    check_unique,
-    look_like_returns,
-)
-from sroml.core.latent import latent_draws
+from sroml.core.labels import as_history, as_holdings, check_finite, check_returns, check_unique, row_name
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.losses import as_loss
-from sroml.decisions.outcomes import Latent
-from sroml.generators.model import GenerativeModel
+from sroml.generators.generator import Generator
+from sroml.generators.history import rows_to_end_of
 from sroml.problems.balls import Ambiguity
 from sroml.problems.compiled import CompiledProblem
 from sroml.problems.options import Options
@@ -40,7 +31,9 @@ class Statement(Declaration):
     feasible_set: FeasibleSet
     _: KW_ONLY
     decisions: Any = None
-    model: GenerativeModel | None = field(default=None, init=False)
+    portfolio: bool | None = None
+    model: Generator | None = field(default=None, init=False)
+    in_sample: bool = field(default=False, init=False)
     ambiguity: Ambiguity | None = field(default=None, init=False)
     stress: Stress | None = field(default=None, init=False)
     calibration: pd.DataFrame | None = field(default=None, init=False)
@@ -55,24 +48,35 @@ class Statement(Declaration):
             self._set(decisions=pd.RangeIndex(check_count(self.decisions, "DecisionProblem's decisions")))
         if self.decisions is not None and any(term.paired for _, term in self.loss.terms):
             raise InputError(f"{self.loss!r} has one decision for each outcome; leave out decisions=.")
+        if self.portfolio is not None:
+            check_kind(self.portfolio, "DecisionProblem's portfolio", bool, "True or False")
+        if self.portfolio and self.decisions is not None:
+            raise InputError("A portfolio has one decision for each outcome; leave out decisions=.")
+        if self.portfolio is False and self.declares_returns:
+            raise InputError(f"{self.loss!r} is a portfolio's loss; leave out portfolio=False.")
 
     def __repr__(self) -> str:
-        steps = [f"DecisionProblem({self.loss!r}, {self.feasible_set!r})"]
-        steps += [f"under({self.model!r})"] * (self.model is not None)
+        portfolio = "" if self.portfolio is None else f", portfolio={self.portfolio}"
+        steps = [f"DecisionProblem({self.loss!r}, {self.feasible_set!r}{portfolio})"]
+        steps += [f"under({self.model!r}{', in_sample=True' * self.in_sample})"] * (self.model is not None)
         steps += [f"robust_to({self.ambiguity!r})"] * (self.ambiguity is not None)
         if self.stress is not None:
             steps.append(f"stressed_by({self.stress!r})")
         return ".".join(steps)
 
-    def under(self, model: GenerativeModel) -> Self:
-        """The problem with outcomes drawn from `model`."""
+    def under(self, model: Generator, *, in_sample: bool = False) -> Self:
+        """The problem with outcomes drawn from `model`.
+
+        Deciding at a date before the end of the model's training data uses the future, and needs `in_sample`.
+        """
+        check_kind(in_sample, "in_sample", bool, "True or False")
         check_kind(
             model,
             "The model",
-            GenerativeModel,
+            Generator,
             "sr.Gaussian().fit(returns), or sr.GenerativeModel(module, latent_dim)",
         )
-        return self._with(model=model)
+        return self._with(model=model, in_sample=in_sample)
 
     def robust_to(self, ambiguity: Ambiguity) -> Self:
         """The problem of doing best against the worst generator in `ambiguity`."""
@@ -92,12 +96,16 @@ class Statement(Declaration):
         return self._with(stress=Stress.added(self.stress, explanation, weight))
 
     @property
-    def generator(self) -> GenerativeModel:
+    def generator(self) -> Generator:
         if self.model is None:
             raise InputError(
                 f"{self!r} has no generator; add one, as in problem.under(sr.Gaussian().fit(returns))."
             )
-        return self.model
+        return self.model.as_returns() if self.declares_returns else self.model
+
+    @property
+    def declares_returns(self) -> bool:
+        return bool(self.portfolio) or any(term.portfolio for _, term in self.loss.terms)
 
     @property
     def needs_holdings(self) -> bool:
@@ -135,16 +143,11 @@ class Statement(Declaration):
         # The problem as plain data, on dates whose contexts have one shape.
         model, given = self.generator, [x for x in contexts if x is not None]
         stacked = torch.stack(given).to(model.theta.device) if given else None
-        rows = _some_outcomes(model, stacked)
-        outcome_labels = pd.RangeIndex(rows.shape[1]) if model.labels is None else model.labels
+        model.check_estimates()
+        outcome_labels = _outcome_labels(model, stacked)
         labels = self.decision_labels(outcome_labels)
         check_count(len(labels), "The number of decisions", most=MOST_DECISIONS)
-        if any(term.portfolio for _, term in self.loss.terms):
-            if model.training is None:
-                check_return_size(rows, f"The generator's output, which {self.loss!r} takes as returns,")
-            else:
-                check_returns(model.training, f"The training data, which {self.loss!r} takes as returns,")
-        portfolio = self.is_portfolio(outcome_labels, rows)
+        portfolio = self.is_portfolio(outcome_labels, model.kinds_of(outcome_labels) == "returns")
         held = as_holdings(holdings, labels, portfolio)
         return CompiledProblem(
             loss=self.loss.aligned(labels).holding(held),
@@ -154,7 +157,6 @@ class Statement(Declaration):
             labels=labels,
             outcome_labels=outcome_labels,
             is_portfolio=portfolio,
-            compounds=portfolio or (options.horizon > 1 and self._compounds(rows)),
             holdings=None if holdings is None else held,
             contexts=stacked,
             mix=[1.0] if self.stress is None else self.stress.mix,
@@ -165,43 +167,55 @@ class Statement(Declaration):
     def decision_labels(self, outcomes: pd.Index) -> pd.Index:
         if self.decisions is not None:
             return self.decisions
-        if not any(term.paired for _, term in self.loss.terms):
+        if not (self.portfolio or any(term.paired for _, term in self.loss.terms)):
             for member in self.feasible_set.members:
                 if (own := member.own_labels(outcomes)) is not None:
                     return own
         return outcomes
 
-    def is_portfolio(self, labels: pd.Index, outcomes: np.ndarray) -> bool:
-        """Whether decisions are weights. For a user's own loss they are if outcomes look like returns."""
-        if built_in := [term for _, term in self.loss.terms if term.paired]:
-            return any(term.portfolio for term in built_in)
-        return self.decision_labels(labels).equals(labels) and look_like_returns(outcomes)
+    def is_portfolio(self, outcomes: pd.Index, returns: np.ndarray) -> bool:
+        # Whether decisions are weights, given which of the outcomes are returns.
+        if self.portfolio is not None or any(term.paired for _, term in self.loss.terms):
+            return self.declares_returns
+        return bool(returns.all()) and self.decision_labels(outcomes).equals(outcomes)
 
-    def _compounds(self, outcomes: np.ndarray) -> bool:
-        """Whether a user's own loss is about returns, whatever its decisions are."""
-        return not any(term.paired for _, term in self.loss.terms) and look_like_returns(outcomes)
-
-    def _checked(self, context: Any) -> Any:
-        """A built-in generator's history, checked in full although the generator may read only its end."""
-        model = self.generator
-        if context is None or model.training is None:
-            return context
-        history = as_history(context, "The history", model.labels, gaps=True)
+    def after(self, context: Any) -> tuple[Self, Any]:
+        # The problem with what the context declares, and the history checked beyond what is read.
+        problem = self
+        if not self.declares_returns and (model := self.generator.declared_by(context)) is not self.model:
+            problem = self._with(model=model)
+        if context is None or self.generator.training is None:
+            return problem, context
+        history = as_history(context, "The history", self.generator.labels, gaps=True)
         check_finite(history.iloc[history.notna().to_numpy().all(1).argmax() :], "The history")
-        if any(term.portfolio for _, term in self.loss.terms):
+        if self.declares_returns:
             check_returns(history, "The history")
-        return history
+        return problem, history
+
+    def knows_the_future(self, table: Any, row: int | None = None) -> bool:
+        # Whether the generator was fitted to this row or later ones; by default, to any after the table.
+        training = self.generator.training
+        if training is None or table is None:
+            return False
+        row = len(table) if row is None else row
+        knows = rows_to_end_of(training, table) > row
+        if knows and not self.in_sample:
+            date = (
+                f"for {row_name(table.index[row])}"
+                if row < len(table)
+                else f"after {row_name(table.index[-1])}"
+            )
+            raise InputError(
+                f"The generator was fitted to rows up to {row_name(training.index[-1])}, so a decision "
+                f"{date} would use the future. Fit it to the earlier rows only, as refit= does in a "
+                "backtest, or declare the look-ahead with under(model, in_sample=True)."
+            )
+        return knows
 
 
 @torch.no_grad()
-def _some_outcomes(model: GenerativeModel, contexts: Tensor | None) -> np.ndarray:
-    """The training rows, or else a few draws of one row."""
-    if model.training is not None:
-        return model.training.to_numpy()
-    latent = Latent(latent_draws(64, model.latent_dim, 0, independent=True).to(model.theta.device))
-    return (
-        model.generate(model.theta[None], latent, None if contexts is None else contexts[0, :1])
-        .values[0]
-        .cpu()
-        .numpy()
-    )
+def _outcome_labels(model: Generator, contexts: Tensor | None) -> pd.Index:
+    if model.labels is not None:
+        return model.labels
+    latent, x = model.noise(2, independent=True), None if contexts is None else contexts[0, :1]
+    return pd.RangeIndex(model.generate(model.theta[None], latent, x).values.shape[-1])

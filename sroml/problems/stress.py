@@ -11,7 +11,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import check_count, check_number
 from sroml.core.labels import as_table
-from sroml.generators.model import GenerativeModel
+from sroml.generators.generator import Generator
 from sroml.probing import Explanation
 
 MOST_STATES = 2000
@@ -54,7 +54,7 @@ class Stress(Declaration):
 
 
 def with_stress(
-    stress: Stress | None, own: Tensor, model: GenerativeModel, history: Any, covariates: Any, horizon: int
+    stress: Stress | None, own: Tensor, model: Generator, history: Any, covariates: Any, horizon: int
 ) -> Tensor:
     """For each of the contexts `own` (rows, ...), a row of it and then of those in the stress states."""
     if stress is None:

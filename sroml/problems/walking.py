@@ -9,11 +9,17 @@ import pandas as pd
 
 from sroml.backtests import schedule
 from sroml.backtests.backtest import Backtest
-from sroml.backtests.rule import Choice, Rule, Situation
-from sroml.core.errors import InputError, check_count, listing, warn
+from sroml.backtests.decider import Choice, Situation
+from sroml.backtests.outlook import known_among
+from sroml.backtests.rule import Rule
+from sroml.backtests.scoring import less_costs
+from sroml.core.errors import InputError, check_count, listing
+from sroml.core.halts import without_halts
+from sroml.core.kinds import could_be_returns, kind_needed, kinds_by_label, marked_as_returns, marked_returns
 from sroml.core.labels import as_history, row_name
-from sroml.core.timeline import check_positional, clock_times
+from sroml.core.timeline import check_positional
 from sroml.decisions.rebalancing import within_reach
+from sroml.generators.covariates import forecast
 from sroml.generators.fitted import FittedModel
 from sroml.problems.options import Options
 from sroml.problems.result import warn_unconverged
@@ -31,7 +37,8 @@ class ProblemRule(Rule):
     window: int | None
     seasoning: int
     is_portfolio: bool
-    compounds: bool
+    kinds: pd.Series  # of each outcome, or "" where none is declared
+    known_ahead: Any
     progress: bool
 
     def __repr__(self) -> str:
@@ -54,21 +61,28 @@ class ProblemRule(Rule):
         return self.own_horizon
 
     def total(self, outcomes: np.ndarray, rows: int) -> np.ndarray:
-        if self.compounds and rows > 1:
-            return (1 + outcomes).prod(0) ** (rows / len(outcomes)) - 1
-        return super().total(outcomes, rows)
+        total, returns = super().total(outcomes, rows), self.kinds.to_numpy() == "returns"
+        total[returns] = (1 + outcomes[:, returns]).clip(0).prod(0) ** (rows / len(outcomes)) - 1
+        return total
 
     def labels(self, columns: pd.Index) -> pd.Index:
         return self.declared.decision_labels(columns)
 
     def refitted(self, situation: Situation) -> Rule:
-        history = situation.history[situation.assets].iloc[-(self.window or 0) :].dropna()
-        generator = self.declared.generator
+        history, kinds = situation.history[situation.assets], self.kinds[situation.assets]
+        if self.window is not None:  # a halt may be longer than the window
+            traded = without_halts(history.to_numpy(), among=kinds.to_numpy() == "returns")
+            history = pd.DataFrame(traded, history.index, history.columns).iloc[-self.window :]
+        history = history.dropna()
+        if self.is_portfolio:  # the driver has checked their units
+            history = marked_as_returns(history)
+        generator = self.declared.model
         assert isinstance(generator, FittedModel)
         covariates = situation.covariates
         if generator.covariates is not None:  # a refit keeps to the covariates that it was fitted with
             covariates = generator.covariates.among(covariates)
-        model = generator.fit(history, covariates, self.options.seed, progress=self.progress)
+        kind = (kinds.iloc[0] or None) if kinds.nunique() == 1 else kinds[kinds != ""]
+        model = generator.fit(history, covariates, self.options.seed, kind=kind, progress=self.progress)
         problem = self.declared.under(model)
         if len(situation.assets) < situation.history.shape[1]:
             some, everyone = history.columns, situation.history.columns
@@ -108,14 +122,34 @@ class ProblemRule(Rule):
                 limits = within_reach(problem.feasible_set, holdings, situation.date, barred)
                 problem = problem._with(feasible_set=limits)
             context = history if problem.generator.reads_history else None
-            contexts.append(problem.context(context, situation.covariates, options.horizon))
+            contexts.append(problem.context(context, self._covariates(situation), options.horizon))
             barring.append(barred)
         progress = self.progress and len(contexts) > 1
         for solution in Solution.of_dates(problem, contexts, holdings, options, barring, progress=progress):
             yield Choice(solution.decision, solution)
 
+    def _covariates(self, situation: Situation) -> Any:
+        """Those of each row of the horizon: as given if they are known ahead, and otherwise as forecast."""
+        used, given = getattr(self.problem.generator, "covariates", None), situation.covariates
+        if used is None or given is None or situation.horizon == 1:
+            return given
+        table, today = used.among(given), len(situation.history)
+        is_known = given.columns.isin(known_among(self.known_ahead, given.columns))
+        foreseen = used.among(pd.DataFrame([is_known], columns=given.columns)).iloc[0]
+        unknown = used.changing(table.columns[~foreseen])
+        if needed := [name for name in unknown if self.known_ahead is None or name in used.levels]:
+            raise InputError(
+                f"The covariates {listing(needed)} change from row to row, and each decision is for "
+                f"{situation.horizon} rows. Name those whose later rows are known when deciding in "
+                "known_ahead= (True for all, False for none). Only numbers can be left out."
+            )
+        rows = {name: [table[name].iloc[today]] * situation.horizon for name in table}
+        rows |= {name: table[name].iloc[today:] for name in table.columns[foreseen]}
+        return rows | {name: forecast(table[name].iloc[: today + 1], situation.horizon) for name in unknown}
+
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
-        losses = self.declared.loss.realised(decisions, outcomes, holdings, self.options.count)
+        loss = less_costs(self.declared.loss) if self.is_portfolio else self.declared.loss
+        losses = loss.realised(decisions, outcomes, holdings, self.options.count)
         return None if self.is_portfolio and not np.isfinite(losses).all() else losses
 
 
@@ -128,7 +162,10 @@ def backtest(
     window: int | None,
     **walk: Any,
 ) -> Backtest:
-    model, refits = problem.generator, walk["refit"] is not None
+    refits = walk["refit"] is not None
+    if not refits and not problem.declares_returns:
+        problem = problem._with(model=problem.generator.declared_by(outcomes))
+    model = problem.generator
     if refits and not isinstance(model, FittedModel):
         raise InputError(f"refit needs a generator that can fit, such as sr.Gaussian(), not {model!r}.")
     if window is not None and not refits:
@@ -136,8 +173,8 @@ def backtest(
     check_positional(walk["covariates"], outcomes)
     table = as_history(outcomes, "outcomes", None if refits else model.labels, gaps=True)
     first = schedule.start_row(table.index, walk["start"])
-    if not refits and model.training is not None:
-        _warn_of_training_rows(model.training, table.iloc[first:])
+    table.attrs = getattr(outcomes, "attrs", {})  # in which it may declare returns
+    in_sample = not refits and problem.knows_the_future(table, first)
     if not own_horizon:
         options = replace(options, horizon=schedule.rows_held(table.index, walk["rebalance"]))
     longest = int(table.iloc[:first].count().max())
@@ -146,47 +183,54 @@ def backtest(
         if refits
         else min(1, longest)
     )
-    portfolio = problem.is_portfolio(table.columns, table.to_numpy())
+    kinds = _kinds(problem, table)
+    portfolio = _is_portfolio(problem, kinds, table.iloc[:first])
     if walk["costs"] is None:
         walk["costs"] = problem.loss.paid_rates(table.columns) if portfolio else 0
     if isinstance(walk["covariates"], pd.DataFrame | pd.Series):
         walk["covariates"] = _with_categories(pd.DataFrame(walk["covariates"]))
     horizon = options.horizon if own_horizon else None
-    compounds = problem._compounds(table.to_numpy())
     rule = ProblemRule(
-        problem, problem, options, horizon, window, seasoning, portfolio, compounds, walk["progress"]
+        problem,
+        problem,
+        options,
+        horizon,
+        window,
+        seasoning,
+        portfolio,
+        kinds,
+        walk["known_ahead"],
+        walk["progress"],
     )
     result = rule.backtest(table, **walk)
     warn_unconverged(result.solutions)
     return result.annotated(
-        settings={"draws": options.count, "horizon": options.horizon, "seed": options.seed}
+        settings={"draws": options.count, "horizon": options.horizon, "seed": options.seed},
+        notes=("The generator was fitted to some of these rows or to later ones, so this is in sample.",)
+        * in_sample,
     )
+
+
+def _kinds(problem: Statement, table: pd.DataFrame) -> pd.Series:
+    model = problem.generator
+    kinds = marked_returns(table) | kinds_by_label(model.kind, table.columns) | model.kinds
+    default = "returns" if problem.declares_returns else ""
+    return pd.Series([kinds.get(label, default) for label in table.columns], table.columns, dtype=object)
+
+
+def _is_portfolio(problem: Statement, kinds: pd.Series, past: pd.DataFrame) -> bool:
+    """It asks where that hangs on an undeclared kind."""
+    returns, undeclared = kinds.to_numpy() == "returns", kinds.to_numpy() == ""
+    possible = could_be_returns(past.to_numpy()) | ~past.any().to_numpy()
+    portfolio = problem.is_portfolio(past.columns, returns)
+    if portfolio != problem.is_portfolio(past.columns, returns | (undeclared & possible)):
+        raise kind_needed(
+            past.columns[undeclared], "if they are returns, the decisions are weights that earn them"
+        )
+    return portfolio
 
 
 def _with_categories(covariates: pd.DataFrame) -> pd.DataFrame:
     """A level that first shows after a refit is then known to exist, and has the average effect."""
     text = [name for name, column in covariates.items() if pd.api.types.infer_dtype(column) == "string"]
     return covariates.astype(dict.fromkeys(text, "category"))
-
-
-def _rows_repeated(training: np.ndarray, scored: np.ndarray) -> int:
-    """How many of the first rows scored are a stretch of the training data."""
-    for start in np.flatnonzero((training == scored[0]).all(1)).tolist():
-        length = min(len(training) - start, len(scored))
-        enough = length >= min(3, len(scored))  # one row can repeat by chance
-        if enough and np.array_equal(training[start : start + length], scored[:length]):
-            return length
-    return 0
-
-
-def _warn_of_training_rows(training: pd.DataFrame, scored: pd.DataFrame) -> None:
-    dates, trained = clock_times(scored.index), clock_times(training.index)
-    if dates is not None and trained is not None:
-        seen = int((dates <= trained[-1]).sum())
-    else:
-        seen = _rows_repeated(training.to_numpy(), scored.to_numpy())
-    if seen:
-        warn(
-            f"The backtest scores {seen} rows from the generator's training data or before it, so it "
-            f"flatters the generator. Start after {row_name(training.index[-1])}, or pass refit=."
-        )

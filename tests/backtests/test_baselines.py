@@ -58,6 +58,29 @@ def test_a_loss_scores_a_baseline_and_sets_its_costs(returns):
     np.testing.assert_allclose(result.losses, 5 * gross**2 - result.returns)
 
 
+@pytest.mark.parametrize("stated", [0, 0.002])
+def test_costs_given_reach_a_baselines_losses_once(returns, stated):
+    rule = sr.EqualWeight(loss=sr.Loss(lambda w, y: -(y @ w)) + sr.TransactionCost(stated))
+    result = rule.backtest(returns, start="2024-03", costs=0.01)
+    np.testing.assert_allclose(result.losses, -result.returns)
+
+
+@pytest.mark.parametrize("rows", [15, 30])
+def test_minimum_variance_takes_no_halted_asset_for_cash(returns, rows):
+    returns.iloc[-rows:, 3] = 0.0
+    assert sr.MinimumVariance(window=20).backtest(returns, start=returns.index[-1]).decisions.D.item() < 0.2
+
+
+def test_percentages_are_named(returns):
+    with pytest.raises(sr.InputError, match=r"add up to 100.*not percentages"):
+        sr.Strategy(lambda history: [60, 30, 10, 0]).backtest(returns, start="2024-03")
+    with pytest.warns(sr.SromlWarning, match="not percentages"):
+        sr.Strategy(lambda history: [40, 30, 0, 0]).backtest(returns / 100, start="2024-03")
+    with pytest.warns(sr.SromlWarning, match="may be in percent"):
+        sr.EqualWeight().backtest(6 * returns, start="2024-03")
+    sr.EqualWeight().backtest(sr.to_returns((1 + 6 * returns).cumprod()), start="2024-03")
+
+
 def test_a_strategy_orders_against_demand():
     demand = pd.DataFrame({"fish": [10, 14, 9]})
     weather = pd.DataFrame({"sun": [0, 1, 0]})

@@ -125,6 +125,15 @@ def test_dates_between_refits_are_one_batch(returns, stepwise, refit, sizes):
     assert result.solutions == tuple(returns.index[60::3])
 
 
+def test_a_rule_sees_later_rows_only_of_what_is_known_ahead(returns):
+    covariates = pd.DataFrame({"x": 1.0, "day": returns.index.day_name()}, returns.index)
+    spy = Spy()
+    spy.backtest(returns, start=returns.index[70], rebalance=4, covariates=covariates, known_ahead=["day"])
+    for now, row, horizon in zip(spy.batches[0], (70, 74, 78), (4, 4, 2), strict=True):
+        assert now.horizon == horizon and now.covariates.day.equals(covariates.day[: row + horizon])
+        assert now.covariates.x.last_valid_index() == now.date
+
+
 def test_a_rule_is_given_drifted_holdings(returns):
     spy = Spy(stepwise=True)
     spy.backtest(returns, start=returns.index[-2], holdings={"A": 0.5})

@@ -49,12 +49,41 @@ def test_matched_draws_are_the_same_for_every_seed_and_have_the_exact_moments(re
     np.testing.assert_allclose(model.sample(draws=100_000).cov(), every_row.cov(), rtol=0.03)
 
 
-def test_only_means_that_clearly_differ_stay_apart():
-    table = pd.DataFrame(np.random.default_rng(0).normal(5e-4, 0.01, (1000, 6)))
-    table = table.assign(star=table[0] + 0.005, cash=1e-5)
-    means = FilteredBootstrap().fit(table).sample(draws=latent_draws(100, 1, 0)).mean()
-    assert means[:6].std() < table.mean()[:6].std() / 10
-    assert means["star"] == pytest.approx(table["star"].mean(), rel=0.05)
-    assert means["cash"] == pytest.approx(1e-5)
-    plain = FilteredBootstrap(shrink_means=False).fit(table).sample(draws=latent_draws(100, 1, 0))
-    np.testing.assert_allclose(plain.mean(), table.mean())
+def means(table, **options):
+    model = FilteredBootstrap(**{"kind": "returns"} | options).fit(table)
+    return model.sample(draws=latent_draws(400, 1, 0)).mean()
+
+
+@pytest.fixture(scope="module")
+def stocks():
+    stream = np.random.default_rng(0)
+    market = stream.normal(5e-4, 0.01, (1000, 1)) * np.linspace(0.5, 1.5, 8)
+    return pd.DataFrame(market + stream.normal(np.linspace(0, 0.002, 8), 0.01, (1000, 8)))
+
+
+def test_means_of_returns_are_james_steins(stocks):
+    sample, precision = stocks.mean().to_numpy(), np.linalg.inv(stocks.cov())
+    target = precision.sum(0) @ sample / precision.sum()
+    share = 1 - 5 / (995 * (sample - target) @ precision @ (sample - target))
+    assert 0.3 < share < 0.95
+    np.testing.assert_allclose(means(stocks), target + share * (sample - target))
+    np.testing.assert_allclose(means(stocks.assign(cash=1e-5)), [*means(stocks), 1e-5])
+    np.testing.assert_allclose(means(stocks.assign(twin=stocks[0]))[:8], means(stocks), rtol=1e-4)
+    for table, options in [
+        (stocks, {"shrink_means": False}),
+        (stocks, {"kind": "values"}),
+        (stocks[[0, 7]], {}),
+    ]:
+        np.testing.assert_allclose(means(table, **options), table.mean())
+
+
+def test_shrunk_means_offer_no_riskless_profit(stocks):
+    shrunk = means(stocks.assign(short=-stocks[7], mix=(stocks[0] + stocks[6]) / 2))
+    assert shrunk[7] > 1e-3 and shrunk[7] + shrunk["short"] == pytest.approx(0, abs=1e-9)
+    assert shrunk["mix"] == pytest.approx((shrunk[0] + shrunk[6]) / 2)
+
+
+@pytest.mark.parametrize("rows", [20, 39, 40, 41, 100])
+def test_few_rows_of_equal_assets_give_nearly_equal_means(rows):
+    table = pd.DataFrame(np.random.default_rng(rows).normal(0.002, 0.01, (rows, 40)))
+    assert (means(table) - 0.002).abs().mean() < 0.5 * (table.mean() - 0.002).abs().mean()

@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from sroml.core.errors import InputError, SromlWarning
 from sroml.core.latent import latent_draws
 from sroml.decisions.outcomes import AffineOutcomes, Latent
-from sroml.generators import LSTMGAN, EnergyLSTM, FilteredBootstrap, Gaussian, GenerativeModel
+from sroml.generators import LSTMGAN, EnergyLSTM, FilteredBootstrap, Gaussian, GenerativeModel, Generator
 
 BUILT_IN = {
     "gaussian": Gaussian(),
@@ -37,7 +37,7 @@ def last_three(history):
     return history.tail(3)
 
 
-def fitted(kind, *data, **keywords):
+def fitted(kind, /, *data, **keywords):
     with warnings.catch_warnings():  # three epochs do not pass the screen
         warnings.simplefilter("ignore", SromlWarning)
         return kind.fit(*data, **keywords)
@@ -51,15 +51,17 @@ def kind(request):
 @pytest.fixture(scope="module", params=[*BUILT_IN, "paper", "wrapped"])
 def model(request, returns):
     if request.param != "wrapped":
-        return fitted(BUILT_IN.get(request.param, LSTMGAN.paper(window=3, epochs=3)), returns[:500])
+        return fitted(
+            BUILT_IN.get(request.param, LSTMGAN.paper(window=3, epochs=3)), returns[:500]
+        ).as_returns()
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return GenerativeModel(Recurrent(), 2, returns.columns, last_three)
+        return GenerativeModel(Recurrent(), 2, returns.columns, last_three, kind="returns")
 
 
 @pytest.fixture(scope="module")
 def planner(kind, shop):
-    return fitted(kind, *shop)
+    return fitted(kind, *shop, kind="amounts")
 
 
 def batch(model, histories, horizon=1, covariates=None, size=0.02):
@@ -72,7 +74,7 @@ def batch(model, histories, horizon=1, covariates=None, size=0.02):
 
 
 def test_parameters_round_trip(model):
-    assert isinstance(model, GenerativeModel) and model.theta.dtype == torch.float64
+    assert isinstance(model, Generator) and model.theta.dtype == torch.float64
     assert sum(np.prod(model.parameter_shapes[name]) for name in model.parameter_names) == len(model.theta)
     before = model.theta
     moved = model.with_parameters(before + 1)
@@ -105,8 +107,19 @@ def test_gradients_match_finite_differences(model, returns, horizon):
     )
 
 
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_paths_and_weights_come_with_the_outcomes(model, returns, horizon):
+    theta, latent, x = batch(model, [returns[:500], returns[:530]], horizon)
+    weighted = Latent(latent.values, torch.arange(30.0).double() / 435)
+    plain, kept = (model.generate(theta, weighted, x, horizon, paths) for paths in (False, True))
+    assert plain.paths is None and kept.paths.shape == (2, 30, horizon, 4)
+    torch.testing.assert_close((1 + kept.paths).prod(2) - 1, plain.values)
+    for outcomes in (plain, kept):
+        torch.testing.assert_close(outcomes.mean, weighted.weights @ plain.values)
+
+
 def test_a_rollout_feeds_each_draw_back(kind, returns):
-    model, steps = fitted(kind, returns[:500]), 6
+    model, steps = fitted(kind, returns[:500], kind="returns"), 6
     z = latent_draws(3, steps * model.latent_dim, 0, independent=True)
     compounded = model.sample(returns, z, horizon=steps)
     summed = model.sample(returns, z, horizon=steps, compound=False)
@@ -156,7 +169,7 @@ def test_two_threads_share_a_model(model, returns):
 
 def test_it_follows_its_device(kind, returns):
     """The meta device holds no values, but like a GPU it refuses tensors left on the CPU."""
-    model = fitted(kind, returns)
+    model = fitted(kind, returns, kind="returns")
     theta, latent, x = batch(model, [returns], horizon=2)
     moved = model.to("meta")
     shocks = Latent(model._shocks(latent).values.to("meta"))
@@ -245,16 +258,17 @@ def test_covariates_move_means_and_spreads(planner):
 @pytest.mark.parametrize("horizon", [1, 3])
 def test_demand_stays_nonnegative_under_any_parameters(planner, shop, horizon):
     theta, latent, x = batch(planner, [shop[0]] * 5, horizon, shop[1], size=10)
-    assert planner.generate(theta, latent, x, horizon, compound=False).values.min() == 0
+    assert planner.generate(theta, latent, x, horizon).values.min() == 0
     assert planner.sample(covariates=shop[1], horizon=horizon)["soup"].mean() < 70 * horizon
     assert planner.simulate(steps=10, covariates=shop[1]).min().min() >= 0
 
 
 def test_states_are_conditioned_on_as_a_batch(planner, shop):
     states = torch.tensor([[5.0, 1.0], [25.0, 4.0]], dtype=torch.float64)
-    x = planner.condition_on(shop[0], states, None, {"day": "Friday"}, horizon=2)
+    x = planner.condition_on(shop[0], states, None, {"day": ["Friday"] * 2}, horizon=2)
     for row, (temperature, wind) in enumerate(states.tolist()):
-        alone = planner.condition(shop[0], {"wind": wind, "day": "Friday", "temperature": temperature}, 2)
+        held = {"wind": [wind] * 2, "day": ["Friday"] * 2, "temperature": [temperature] * 2}
+        alone = planner.condition(shop[0], held, 2)
         torch.testing.assert_close(x[row], alone)
     theta, latent = planner.theta.expand(2, -1), Latent(latent_draws(10, planner.latent_dim, 0))
     assert torch.autograd.gradcheck(

@@ -10,7 +10,7 @@ from sroml.generators import LSTMGAN, Gaussian
 
 @pytest.fixture(scope="module")
 def model(shop):
-    return Gaussian().fit(*shop)
+    return Gaussian(kind="amounts").fit(*shop)
 
 
 def test_every_way_to_give_the_next_row_agrees(model, shop):
@@ -27,17 +27,20 @@ def test_every_way_to_give_the_next_row_agrees(model, shop):
     assert not torch.equal(model.condition(demand[:101], covariates), model.condition(demand[:100], row))
 
 
-def test_a_horizon_reads_the_rows_ahead_and_holds_the_last_but_for_its_weekday(model, shop):
-    first, last, beyond = (dict(shop[1].iloc[row]) for row in (700, 701, 702))
-    rows = [model.condition(None, row) for row in (first, last, last | {"day": beyond["day"]})]
-    assert torch.equal(model.condition(None, shop[1][:702], horizon=3), torch.cat(rows))
+def test_a_horizon_reads_the_rows_ahead_and_holds_only_what_never_changed(model, shop):
+    ahead = shop[1][700:703]
+    rows = torch.cat([model.condition(None, row) for _, row in ahead.iterrows()])
+    assert torch.equal(model.condition(None, shop[1], horizon=3), rows)
+    assert torch.equal(model.condition(None, ahead.to_dict("list"), horizon=3), rows)
+    steady = Gaussian(kind="amounts").fit(shop[0], shop[1].assign(open=1)[["open"]])
+    assert len(steady.condition(None, {"open": 1}, horizon=3)) == 3
     assert model.simulate(steps=10, covariates=shop[1]).index.equals(shop[1].index[700:])
 
 
 def test_fit_matches_by_date_and_name_and_ignores_units_and_later_rows(model, shop):
     demand, covariates = shop
     changed = covariates.assign(temperature=32 + 1.8 * covariates["temperature"])
-    other = Gaussian().fit(demand, changed[:700].iloc[::-1, ::-1])
+    other = Gaussian(kind="amounts").fit(demand, changed[:700].iloc[::-1, ::-1])
     np.testing.assert_allclose(
         other.sample(covariates=changed), model.sample(covariates=covariates), atol=1e-8
     )
@@ -45,20 +48,22 @@ def test_fit_matches_by_date_and_name_and_ignores_units_and_later_rows(model, sh
 
 def test_arrays_series_and_periods_work(shop):
     demand, heat = shop[0], shop[1]["temperature"]
-    expected = Gaussian().fit(demand, heat).sample(covariates=heat)
-    arrays = Gaussian().fit(demand.to_numpy()[:, [1, 0, 2]], heat.to_numpy())
+    expected = Gaussian(kind="amounts").fit(demand, heat).sample(covariates=heat)
+    arrays = Gaussian(kind="amounts").fit(demand.to_numpy()[:, [1, 0, 2]], heat.to_numpy())
     for given in (heat.to_numpy(), [heat.iloc[700]]):
         np.testing.assert_allclose(arrays.sample(covariates=given), expected.iloc[:, [1, 0, 2]], atol=1e-8)
     unnamed = pd.Series(heat.to_numpy())
-    plain = Gaussian().fit(demand.reset_index(drop=True), unnamed)
+    plain = Gaussian(kind="amounts").fit(demand.reset_index(drop=True), unnamed)
     np.testing.assert_allclose(plain.sample(covariates=unnamed), expected)
-    np.testing.assert_allclose(Gaussian().fit(demand.to_period(), heat).sample(covariates=heat), expected)
+    np.testing.assert_allclose(
+        Gaussian(kind="amounts").fit(demand.to_period(), heat).sample(covariates=heat), expected
+    )
 
 
 def test_a_declared_level_that_training_lacks_is_average_and_a_constant_does_nothing(shop):
     covariates = shop[1][["day"]].assign(open=True)
     covariates.loc[covariates.index[-1], "day"] = "Holiday"
-    model = Gaussian().fit(shop[0], covariates)
+    model = Gaussian(kind="amounts").fit(shop[0], covariates)
     assert not model.condition(None, {"day": "Holiday", "open": False}).any()
 
 
@@ -96,10 +101,10 @@ def test_bad_covariates_are_named(model, shop):
         (lambda: model.sample(covariates=row | {"day": "Funday"}), "'day' is 'Funday'"),
         (lambda: model.sample(covariates=row | {"wind": None}), "'wind' is NaN"),
         (lambda: model.sample(covariates=row | {"wind": "calm"}), "'wind' must hold numbers"),
-        (lambda: model.sample(covariates=row | {"day": ["Monday"] * 2}), "are one row"),
+        (lambda: model.sample(covariates=row | {"day": ["Monday"] * 2}, horizon=2), "only 1 of the 2"),
         (lambda: Gaussian().fit(demand, row), "must be a table"),
         (lambda: model.sample(covariates={"day": "Monday"}), "lack 'temperature', 'wind'"),
-        (lambda: model.simulate(steps=11, covariates=covariates), "too few for 11 steps"),
+        (lambda: model.simulate(steps=11, covariates=covariates), "only 10 of the 11 rows"),
         (lambda: model.condition_on(None, torch.zeros(1, 1), pd.Index(["day"])), "'day' are categorical"),
         (lambda: Gaussian().fit(demand, gap), "'temperature' is NaN or infinite at 2021-01-09"),
         (lambda: Gaussian().fit(demand, covariates[1:]), "no row for '2021-01-04'"),

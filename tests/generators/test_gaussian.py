@@ -25,13 +25,11 @@ def test_more_assets_than_dates_leaves_no_riskless_mix(kind):
     assert least_variance(kind) > 2e-6 and least_variance(Gaussian(shrinkage=0)) < 1e-15
 
 
-def test_which_outcomes_are_floored(returns, shop):
-    bill = np.random.default_rng(0).exponential(1e-4, len(returns))
-    table = returns.assign(bill=bill)
-    assert Gaussian().fit(table).sample()["bill"].min() < 0
-    assert Gaussian(nonnegative=["bill"]).fit(table).sample().min().round(6).eq(0).tolist() == [0, 0, 0, 0, 1]
-    assert Gaussian(nonnegative=False).fit(shop[0]).sample()["truffles"].min() < 0
-    assert Gaussian().fit(shop[0].assign(profit=shop[0]["soup"] - 50)).sample()["truffles"].min() == 0
+def test_nonnegative_declares_the_sign_alone(returns, shop):
+    table = returns.assign(bill=np.random.default_rng(0).exponential(1e-4, len(returns)))
+    assert Gaussian(kind="returns").fit(table).sample()["bill"].min() < 0
+    model = Gaussian(nonnegative=["bill"]).fit(table).as_returns()
+    assert model.sample().min().eq(0).tolist() == [0, 0, 0, 0, 1]
     with pytest.raises(InputError, match="have negative values"):
         Gaussian(nonnegative=True).fit(returns)
     with pytest.raises(InputError, match="unknown labels 'cake'"):

@@ -103,6 +103,33 @@ def test_float32_habits_still_give_float64():
     np.testing.assert_allclose(draws, Z @ module.mixing.double() + 1, atol=1e-14, rtol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_is_widened(dtype):
+    module = Custom(lambda self, z, x: self.head(z.to(dtype)) + x.bfloat16(), head=nn.Linear(2, 3).to(dtype))
+    draws = GenerativeModel(module, 2).sample(torch.ones(3, dtype=dtype), Z)
+    np.testing.assert_allclose(draws, module.head.double()(Z).detach() + 1)
+
+
+@pytest.mark.parametrize("family", [nn.utils, nn.utils.parametrizations], ids=["hook", "parametrization"])
+@pytest.mark.parametrize("norm", ["weight_norm", "spectral_norm"])
+@pytest.mark.filterwarnings("ignore:.*is deprecated")
+def test_normalised_layers_follow_their_parameters(family, norm):
+    module = Custom(lambda self, z, x: self.head(z), head=getattr(family, norm)(nn.Linear(2, 3)).double())
+    module(Z, None)  # as training does, which leaves a weight that is no leaf
+    model = GenerativeModel(module, 2)
+    theta = torch.stack([model.theta, model.theta + 0.1])
+    nn.utils.vector_to_parameters(theta[1], module.eval().parameters())
+    np.testing.assert_allclose(model.generate(theta, Latent(Z), None).values[1], module(Z, None).detach())
+    np.testing.assert_allclose(model.with_parameters(theta[1]).sample(None, Z), module(Z, None).detach())
+
+
+def test_lazy_layers_get_their_shapes():
+    module = Custom(lambda self, z, x: self.head(z), head=nn.LazyLinear(3))
+    assert GenerativeModel(module, 2).parameter_shapes == {"head.weight": (3, 2), "head.bias": (3,)}
+    with pytest.raises(InputError, match="Call it once"):
+        GenerativeModel(Custom(lambda self, z, x: self.head(z + x), head=nn.LazyLinear(3)), 2)
+
+
 def test_the_module_is_copied_in_eval_mode_and_cannot_spoil_its_inputs():
     module = Custom(lambda self, z, x: self.net(z.mul_(2)), net=nn.Sequential(nn.Linear(2, 3), nn.Dropout()))
     model, z = GenerativeModel(module, 2, list("abc")), Z.clone()
@@ -128,7 +155,7 @@ def test_frozen_parameters_stay_out_of_theta_and_none_at_all_is_fine():
 
 
 def test_a_horizon_keeps_the_context_fixed():
-    model = GenerativeModel(Custom(lambda self, z, x: x + z / 10), 1)
+    model = GenerativeModel(Custom(lambda self, z, x: x + z / 10), 1, kind="returns")
     draws = model.sample([0.01], Z, horizon=2)
     np.testing.assert_allclose(draws[0], (1.01 + Z / 10).prod(1) - 1)
     assert (

@@ -84,7 +84,7 @@ def test_states_that_cannot_move_the_generator_are_refused(gaussian):
 def test_a_policy_reads_each_row_of_its_horizon(restaurant):
     demand, weather = restaurant
     problem = sr.DecisionProblem(sr.Newsvendor(3, 1), sr.Box(0, None)).under(
-        sr.Gaussian().fit(demand, weather)
+        sr.Gaussian().fit(demand[:-7], weather, kind="amounts")
     )
     options = {"horizon": 7, "draws": 100}
     alone = problem.solve(demand[:-7], covariates=weather.assign(heat=5.0), **options)
@@ -99,9 +99,11 @@ def test_a_policy_reads_each_row_of_its_horizon(restaurant):
 def test_a_shortfall_follows_the_policys_history_and_horizon(returns, kind, horizon):
     heat = pd.DataFrame({"heat": np.random.default_rng(0).standard_normal(400)}, returns.index)
     stormy = returns * np.where(np.arange(400) // 20 % 3 == 2, 3, 1)[:, None]
-    model, history, state = kind().fit(stormy, heat), stormy[:300], {"heat": 1.0}
+    model, history, state = kind().fit(stormy[:300], heat, kind="returns"), stormy[:360], {"heat": 1.0}
     policy = sr.DecisionProblem(sr.MeanVariance(8), sr.Simplex()).under(model).at(history, horizon=horizon)
-    drawn = model.sample(history, 200_000, covariates=state, horizon=horizon) @ policy(pd.Series(state))
+    drawn = model.sample(history, 200_000, covariates={"heat": [1.0] * horizon}, horizon=horizon) @ policy(
+        pd.Series(state)
+    )
     found = policy.shortfall_probability(-0.03, model)(pd.Series(state))
     assert found == pytest.approx((drawn < -0.03).mean(), abs=0.006)
 

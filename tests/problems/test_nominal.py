@@ -228,8 +228,8 @@ def test_returns_compound_for_a_loss_with_decisions_of_its_own(gaussian, returns
     def miss(hedge, outcomes):
         return (outcomes[:, 0] - hedge[0] * outcomes[:, 1]) ** 2
 
-    problem = sr.DecisionProblem(miss, sr.Box(0, 3), decisions=["hedge"]).under(gaussian)
-    plain = sr.DecisionProblem(lambda w, y: (y @ w) ** 2, sr.Box(-3, 3)).under(gaussian)
+    problem = sr.DecisionProblem(miss, sr.Box(0, 3), decisions=["hedge"]).under(gaussian.as_returns())
+    plain = sr.DecisionProblem(lambda w, y: (y @ w) ** 2, sr.Box(-3, 3), portfolio=True).under(gaussian)
     assert problem.evaluate([0.5], horizon=50) == pytest.approx(
         plain.evaluate({"A": 1, "B": -0.5}, horizon=50)
     )

@@ -66,7 +66,7 @@ def test_orders_have_a_report_too(restaurant, tmp_path):
     )
     page = solution.report(tmp_path / "page.html").read_text()
     assert "&lt;b&gt;A&amp;B" in page and "<b>A&B" not in page
-    with pytest.raises(sr.InputError, match="amounts"):
+    with pytest.raises(sr.InputError, match="portfolio=True"):
         solution.trades(1, 1)
 
 

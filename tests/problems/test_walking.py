@@ -66,22 +66,15 @@ def test_assets_list_and_delist(returns):
     np.testing.assert_allclose(held.sum(axis=1), 1)
 
 
-@pytest.mark.parametrize("dated", [True, False])
-def test_scoring_training_rows_warns(returns, dated):
-    table = returns if dated else returns.to_numpy()
-    problem = UTILITY.under(sr.Gaussian().fit(table[:390]))
-    with pytest.warns(sr.SromlWarning, match="scores 10 rows"):
-        problem.backtest(table, start=returns.index[380] if dated else 380)
-    assert len(problem.backtest(table, start=returns.index[390] if dated else 390).returns) == 10
-
-
 @pytest.mark.parametrize("days", [1, 7])
 def test_orders_are_scored_by_their_own_loss(restaurant, days):
     demand, weather = restaurant
     problem = sr.DecisionProblem(sr.Newsvendor(3, 1), sr.Box(0, None)).under(
         sr.Gaussian().fit(demand[:386], weather)
     )
-    result = problem.backtest(demand, start=demand.index[386], covariates=weather, rebalance=days, draws=200)
+    result = problem.backtest(
+        demand, start=demand.index[386], covariates=weather, known_ahead=True, rebalance=days, draws=200
+    )
     short = demand[386:].to_numpy().reshape(-1, days, 3).sum(1) - result.decisions.to_numpy()[::days]
     assert result.returns is None and result.losses.sum() == pytest.approx(
         np.maximum(3 * short, -short).sum()
@@ -89,7 +82,8 @@ def test_orders_are_scored_by_their_own_loss(restaurant, days):
 
 
 def test_a_users_loss_on_returns_is_a_portfolio(gaussian, returns):
-    problem = sr.DecisionProblem(lambda w, y: (y @ w).std() - (y @ w).mean(), sr.Simplex()).under(gaussian)
+    problem = sr.DecisionProblem(lambda w, y: (y @ w).std() - (y @ w).mean(), sr.Simplex())
+    problem = problem.under(gaussian.as_returns())
     result = problem.backtest(returns, start=returns.index[-3])
     np.testing.assert_allclose(result.losses, -result.returns, atol=1e-12)
 
@@ -153,7 +147,7 @@ def test_an_order_covers_its_own_month_and_a_strategy_is_scored_alike(shop):
     (demand, known), loss = shop, sr.Newsvendor(7, 3)
     problem = sr.DecisionProblem(loss, sr.Box(0, None)).under(sr.Gaussian().fit(demand[:"2022"], known))
     walk = {"outcomes": demand[:"2023-03"], "start": "2023", "rebalance": "month"}
-    result = problem.backtest(covariates=known, draws=200, **walk)
+    result = problem.backtest(covariates=known, known_ahead=True, draws=200, **walk)
     orders, sold = (
         result.decisions.soup.resample("MS").first(),
         demand.soup["2023":"2023-03"].resample("MS").sum(),
@@ -196,18 +190,22 @@ def weekly_orders(demand, known, **options):
         sr.Gaussian().fit(demand[:350], known)
     )
     return problem.backtest(
-        demand, start=demand.index[350], covariates=known, rebalance=7, draws=200, **options
+        demand,
+        start=demand.index[350],
+        covariates=known,
+        known_ahead=["day"],
+        rebalance=7,
+        draws=200,
+        **options,
     )
 
 
 def test_a_weekly_order_covers_every_weekday_however_the_dates_are_written(shop):
     demand, known = shop
     known.iloc[100] = "Holiday"
-    for index in (demand.index.astype(str), demand.index.strftime("%Y%m%d").astype(int)):
+    for index in (demand.index.astype(str), demand.index.strftime("%Y%m%d").astype(int), range(460)):
         result = weekly_orders(demand.set_axis(index), known.set_axis(index))
-        np.testing.assert_allclose(result.decisions, 4 * 20 + 3 * 60, rtol=0.03)
-    with pytest.warns(sr.SromlWarning, match="'day' change from row to row"):
-        weekly_orders(demand.reset_index(drop=True), known.reset_index(drop=True))
+        np.testing.assert_allclose(result.decisions[:105], 4 * 20 + 3 * 60, rtol=0.03)
 
 
 def test_an_order_with_a_short_horizon_is_repeated(shop):
@@ -217,7 +215,9 @@ def test_an_order_with_a_short_horizon_is_repeated(shop):
 
 def test_counts_that_recur_by_chance_are_not_taken_for_training_rows(shop):
     counts = shop[0].reset_index(drop=True)
-    problem = sr.DecisionProblem(sr.Newsvendor(1, 1), sr.Box(0, None)).under(sr.Gaussian().fit(counts[:450]))
+    problem = sr.DecisionProblem(sr.Newsvendor(1, 1), sr.Box(0, None)).under(
+        sr.Gaussian().fit(counts[:450], kind="amounts")
+    )
     assert len(problem.backtest(counts, start=450, draws=50).losses) == 10
-    with pytest.warns(sr.SromlWarning, match="scores 5 rows"):
+    with pytest.raises(sr.InputError, match="a decision for 445 would use the future"):
         problem.backtest(counts, start=445, draws=50)

@@ -241,7 +241,7 @@ KINDS = {
     "own_code": (own_problem, decision),
     "solution": (lambda: problem().solve(draws=64), lambda solution: draws(solution.worst_model)),
     "backtest": (
-        lambda: problem().backtest(returns(), start=returns().index[-3], draws=64),
+        lambda: problem().backtest(returns(), start=returns().index[-3], refit=3, draws=64),
         lambda backtest: [*backtest.returns, *backtest.solutions[-1].decision],
     ),
     "network": (network, weights),
@@ -268,7 +268,7 @@ KINDS = {
         lambda policy: policy(states().iloc[[0, 40]]),
     ),
     "calibrated": (
-        lambda: problem().calibrate(returns(), start=returns().index[-6], rhos=[0, 0.1], draws=64),
+        lambda: problem().calibrate(returns(), start=returns().index[-6], rhos=[0, 0.1], refit=6, draws=64),
         lambda chosen: [chosen.ambiguity.rho, *chosen.calibration.iloc[:, 0]],
     ),
     "first_order": (

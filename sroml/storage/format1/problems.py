@@ -5,10 +5,13 @@ from typing import Any
 
 from sroml.problems import Solution
 from sroml.problems.policy import ProblemPolicy
+from sroml.storage.format1.generators import with_compounding
 
 
 def solution(date: dict[str, Any], settings: dict[str, Any], **fields: Any) -> dict[str, Any]:
     """Format 1 did not record the steps taken, nor why a solve stopped short."""
+    if settings["horizon"] > 1:
+        fields["problem"] = with_compounding(fields["problem"], date["contexts"])
     return fields | {
         "status": "converged" if fields["converged"] else None,
         "iterations": None,
