@@ -21,7 +21,7 @@ class Decisions(NamedTuple):
 
 
 @runtime_checkable
-class Decider(Protocol):
+class PolicyLike(Protocol):
     """What a quantity needs of its `Policy`."""
 
     @property
@@ -52,7 +52,7 @@ class Batch:
         self.variables = None if isinstance(variables, pd.RangeIndex) else variables
         self._decided: dict[int, Decisions] = {}
 
-    def decisions(self, policy: Decider) -> Decisions:
+    def decisions(self, policy: PolicyLike) -> Decisions:
         if id(policy) not in self._decided:
             self._decided[id(policy)] = policy._run(self)
         return self._decided[id(policy)]

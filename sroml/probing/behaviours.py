@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_number
-from sroml.probing.batch import Batch, Decider, as_tensor, on_states
+from sroml.probing.batch import Batch, PolicyLike, as_tensor, on_states
 
 NEAR_TOLERANCE = 0.1
 """The default tolerance of `near`, in standard deviations of its quantity under the prior."""
@@ -46,7 +46,7 @@ class Quantity(Declaration):
         """The quantities that this one is made of by arithmetic."""
         yield self
 
-    def _policies(self) -> tuple[Decider, ...]:
+    def _policies(self) -> tuple[PolicyLike, ...]:
         return ()
 
     def _differentiable(self) -> bool | None:
@@ -321,7 +321,7 @@ def as_behaviour(given: Any) -> Behaviour:
     """A behaviour as it is. A quantity or a function of the states is G itself, to be made low."""
     if isinstance(given, Behaviour):
         return given
-    if isinstance(given, Decider) or not callable(given):
+    if isinstance(given, PolicyLike) or not callable(given):
         raise InputError(
             "G must be a behaviour, such as policy.entropy.high() or (policy.volatility <= 0.05), "
             f"or a torch function of the states, not a {type(given).__name__}."

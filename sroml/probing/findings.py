@@ -13,7 +13,7 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, listing
 from sroml.core.labels import as_history
 from sroml.probing.analogues import nearest_episodes
-from sroml.probing.batch import Decider
+from sroml.probing.batch import PolicyLike
 from sroml.probing.behaviours import AllOf, Behaviour
 from sroml.probing.diagnostics import Diagnostics
 from sroml.probing.modes import find_modes
@@ -167,7 +167,7 @@ class Findings(Declaration):
         means = {name: class_probabilities(classifier, x).mean() for name, x in self._three_views.items()}
         return pd.DataFrame(means).rename_axis("regime")
 
-    def holdings(self, count: int = 10, *, policy: Decider | None = None) -> pd.DataFrame:
+    def holdings(self, count: int = 10, *, policy: PolicyLike | None = None) -> pd.DataFrame:
         """The decisions whose means change most from the prior to the explanation.
 
         It runs `policy`, by default the first in G, on about 800 more states.
@@ -250,7 +250,7 @@ class Findings(Declaration):
         }
 
     @property
-    def _policies(self) -> list[Decider]:
+    def _policies(self) -> list[PolicyLike]:
         leaves = [leaf for term in self.survey.terms for leaf in term.quantity._leaves()]
         return list({id(policy): policy for leaf in leaves for policy in leaf._policies()}.values())
 

@@ -12,14 +12,14 @@ from sroml.core.declaration import brief
 from sroml.core.errors import InputError, check_choice, check_count, check_number, listing
 from sroml.core.labels import as_matrix, as_table, as_vector
 from sroml.decisions.outcomes import AffineOutcomes, Latent
-from sroml.probing.batch import Batch, Decider, Decisions
+from sroml.probing.batch import Batch, Decisions, PolicyLike
 from sroml.probing.behaviours import Quantity, one_each
 
 _DRAWN_AT_ONCE = 4_000_000  # numbers, to bound the memory of a batch of generated returns
 
 
 class Measure(Quantity):
-    policy: Decider
+    policy: PolicyLike
     name: str
 
     def _evaluate(self, batch: Batch) -> Tensor:
@@ -28,7 +28,7 @@ class Measure(Quantity):
     def _of(self, decisions: Decisions) -> Tensor:
         raise NotImplementedError
 
-    def _policies(self) -> tuple[Decider, ...]:
+    def _policies(self) -> tuple[PolicyLike, ...]:
         return (self.policy,)
 
     def _differentiable(self) -> bool | None:
@@ -112,10 +112,10 @@ class MaxWeight(Measure):
         return decisions.values.amax(1)
 
 
-class Distance(Measure):
-    other: Decider
+class DistanceToPolicy(Measure):
+    other: PolicyLike
 
-    def _policies(self) -> tuple[Decider, ...]:
+    def _policies(self) -> tuple[PolicyLike, ...]:
         return self.policy, self.other
 
     def _evaluate(self, batch: Batch) -> Tensor:

@@ -256,7 +256,7 @@ class Policy(Declaration):
     def distance(self, other: Any) -> Quantity:
         """The ℓ1 distance to another policy's decision in the same state, or to a fixed decision."""
         if isinstance(other, Policy):
-            return measures.Distance(self, "distance", other)
+            return measures.DistanceToPolicy(self, "distance", other)
         return measures.DistanceToFixed(self, "distance", other, missing=0.0)
 
     def measure(self, function: Callable[[Any], Any], takes: str = "torch") -> Quantity:

@@ -1,5 +1,6 @@
 """Choosing rho on a validation window."""
 
+import copy
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -59,7 +60,7 @@ def _score(problem: Statement, result: Backtest, metric: str | Callable[[Backtes
     returns = Outcomes(torch.tensor(result.returns.to_numpy())[:, None])
     whole = torch.ones(1, dtype=torch.float64)
     terms = (
-        (weight, term._with(kappa=0) if isinstance(term, MeanVariance) else term)
+        (weight, copy.replace(term, kappa=0) if isinstance(term, MeanVariance) else term)
         for weight, term in problem.loss.terms
         if not term.needs_holdings  # the returns are net of costs already
     )

@@ -31,7 +31,7 @@ _MADE = {
     "Quantity.of_states": behaviours.StateFunction,
     "Quantity.of_decisions": measures.Custom,
     "Quantity.distance_to_decision": measures.DistanceToFixed,
-    "Quantity.distance_to_policy": measures.Distance,
+    "Quantity.distance_to_policy": measures.DistanceToPolicy,
     "Quantity.entropy": measures.Entropy,
     "Quantity.expected_return": measures.ExpectedReturn,
     "Quantity.herfindahl": measures.Herfindahl,

@@ -38,7 +38,7 @@ _CHECKPOINT_HOOKS = ("_state_dict_hooks", "_load_state_dict_pre_hooks")
 
 def split_module(module: nn.Module) -> tuple[type, dict[str, Any]]:
     """The class that the module was made as, and the state from which `join_module` restores it."""
-    kind = parametrize.type_before_parametrizations(module)
+    kind: Any = parametrize.type_before_parametrizations(module)
     state = dict(kind.__getstate__(module))
     for table in _CHECKPOINT_HOOKS:  # torch's own serve its older checkpoints, and some are local functions
         hooks = state[table].items()

@@ -109,12 +109,12 @@ KINDS = {
     "lazy parameter": Kind(
         torch.nn.UninitializedParameter,
         lambda values: [values.requires_grad, values.data.dtype],
-        lambda trained, dtype: torch.nn.UninitializedParameter(trained, dtype=dtype),
+        lambda trained, dtype: torch.nn.UninitializedParameter(trained, dtype=dtype),  # type: ignore[call-arg]
     ),
     "lazy buffer": Kind(
         torch.nn.UninitializedBuffer,
         lambda values: [values.data.dtype],
-        lambda dtype: torch.nn.UninitializedBuffer(dtype=dtype),
+        lambda dtype: torch.nn.UninitializedBuffer(dtype=dtype),  # type: ignore[call-arg]
     ),
     "parameter": Kind(
         torch.nn.Parameter, lambda values: [values.data, values.requires_grad], torch.nn.Parameter
