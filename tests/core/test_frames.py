@@ -74,7 +74,7 @@ def test_fit_sample_solve_and_trade(vector):
 
 def test_backtests():
     problem = PROBLEM.under(sr.Gaussian().fit(RETURNS[:100], covariates=KNOWN))
-    options = {"start": DAYS[100], "rebalance": 10, "draws": 50}
+    options = {"start": DAYS[100], "rebalance": 10, "known_ahead": True, "draws": 50}
     expected = problem.backtest(RETURNS, covariates=KNOWN, holdings=HELD, **options)
     found = problem.backtest(polars(RETURNS), covariates=polars(KNOWN), holdings=wide(HELD), **options)
     same(found.returns, expected.returns)
