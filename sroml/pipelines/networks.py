@@ -1,6 +1,5 @@
 """Neural predictors: the papers' network, and any torch module."""
 
-import copy
 import threading
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, field
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from sroml.core.errors import InputError, check_count, check_kind, check_number
 from sroml.core.seeds import torch_stream
+from sroml.generators.modules import copied
 from sroml.pipelines.descent import descend
 from sroml.pipelines.examples import Examples
 from sroml.pipelines.predictors import Predictor, StateForecast
@@ -174,22 +174,22 @@ class TorchPredictor(Network):
         check_kind(self.module, "TorchPredictor's module", nn.Module, "torch.nn.Linear(features, 1)")
         if not any(parameter.requires_grad for parameter in self.module.parameters()):
             raise InputError(f"{type(self.module).__name__} has no parameter to train. Give one that has.")
-        self._set(module=copy.deepcopy(self.module).cpu())
+        self._set(module=copied(self.module).cpu())
 
     def fit(self, train: Examples, validation: Examples | None, seed: int, progress: bool) -> Self:
         assert validation is not None
-        module, random = copy.deepcopy(self.module), torch_stream(seed, "network")
+        module, random = copied(self.module), torch_stream(seed, "network")
         # A user's dropout draws from torch's global generator, so that is borrowed and put back.
         with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.set_rng_state(torch_stream(seed, "module").get_state())
             _check_shapes(module, train)
-            _check_forecasts(copy.deepcopy(module).double().eval(), train)
+            _check_forecasts(copied(module).double().eval(), train)
             fitted = self._least_squares(module, train, validation, random, progress).holding(module)
             _check_forecasts(fitted.trainable(), train)
         return fitted
 
     def trainable(self) -> nn.Module:
-        return copy.deepcopy(self.module).double().eval()
+        return copied(self.module).double().eval()
 
     def holding(self, module: nn.Module) -> Self:
         return self._with(module=module.eval())

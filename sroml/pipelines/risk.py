@@ -8,6 +8,7 @@ import pandas as pd
 
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_count, check_number
+from sroml.core.halts import without_halts
 from sroml.core.labels import as_history
 from sroml.data.panel import Panel
 from sroml.decisions.allocation import FactorCovariance
@@ -16,7 +17,8 @@ from sroml.decisions.allocation import FactorCovariance
 class RiskModel(Declaration):
     """A covariance from the last `window` months. A new model subclasses this and writes `estimate`.
 
-    A firm can be held once it has a return in each of those months, or in all but `gaps` of them.
+    A firm can be held once it has a return in each of those months, or in all but `gaps` of them. Months in
+    which its price stood still are filled with what it might have earned, so a halt does not look safe.
     """
 
     window: int = 60
@@ -32,7 +34,10 @@ class RiskModel(Declaration):
 
     def __call__(self, returns: Any) -> pd.DataFrame:
         """The covariance after the last row of a table of returns."""
-        history = as_history(returns, "returns", gaps=self.gaps > 0).iloc[-self.window :]
+        table = as_history(returns, "returns", gaps=self.gaps > 0)
+        history = pd.DataFrame(without_halts(table.to_numpy()), table.index, table.columns).iloc[
+            -self.window :
+        ]
         if history.count().min() < self.window - self.gaps:
             raise InputError(
                 f"{self!r} needs {self.window - self.gaps} rows of returns, and {history.count().idxmin()!r} "
@@ -83,16 +88,14 @@ class Universe:
     panel: Panel
     risk: RiskModel
     month: int  # a place in `panel.rows.months`
-
     rows: np.ndarray  # the firms' rows
-    past: np.ndarray  # the months whose targets make up the risk model's window
 
     @classmethod
     def of(cls, panel: Panel, risk: RiskModel, month: int) -> Universe:
         span = panel.rows.span(month)
         past = panel.rows.scored[panel.rows.scored < month][-risk.window :]
         known = (~np.isnan(panel.rows.returns[np.ix_(past, panel.rows.asset[span])])).sum(0)
-        return cls(panel, risk, month, span.start + np.flatnonzero(known >= risk.window - risk.gaps), past)
+        return cls(panel, risk, month, span.start + np.flatnonzero(known >= risk.window - risk.gaps))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -114,8 +117,14 @@ class Universe:
         return np.nan_to_num(self.panel.rows.returns[self.month, self.columns])
 
     def covariance(self) -> FactorCovariance | pd.DataFrame:
-        returns = self.panel.rows.returns[np.ix_(self.past, self.columns)]
-        return self.risk.estimate(pd.DataFrame(returns, self.panel.rows.months[self.past] + 1, self.assets))
+        rows, risk_free = self.panel.rows, self.panel.risk_free
+        known = rows.scored[rows.scored < self.month]  # a halt may be longer than the window
+        excess, earned = rows.returns[np.ix_(known, self.columns)], rows.months[known] + 1
+        # A halt shows as equal returns only before the risk-free rate is taken off.
+        total = excess if risk_free is None else excess + risk_free.reindex(earned).to_numpy()[:, None]
+        earlier, recent = np.split(total, [-self.risk.window])
+        filled = excess[len(earlier) :] + (without_halts(recent, earlier) - recent)
+        return self.risk.estimate(pd.DataFrame(filled, earned[len(earlier) :], self.assets))
 
 
 def too_little_history(risk: RiskModel, when: str) -> InputError:

@@ -52,6 +52,22 @@ def test_a_backtest_earns_the_policies_of_its_months(fitted, market):
     np.testing.assert_allclose(pipeline.equal_weight(test).returns, returns.mean(1))
 
 
+@pytest.mark.parametrize("months", [30, 70])
+def test_a_halted_firm_keeps_its_risk(months, fitted, market):
+    firm, last = market.returns.columns[0], pd.Period("1998-05")
+    firms, rates = (
+        market.firms.copy(),
+        pd.Series(np.linspace(0.001, 0.004, 241), market.macro.index[0] + np.arange(241)),
+    )
+    date, asset, target = market.panel.date, market.panel.asset, market.panel.target
+    firms.loc[(firms[asset] == firm) & (firms[date] >= last - months), target] = 0.0
+    panel = sr.Panel(firms, market.macro, date=date, asset=asset, target=target, risk_free=rates)
+    usual = market.returns[firm].std()
+    from_table = sr.EWMACovariance()(panel.returns.add(rates, axis=0)[:last].dropna())
+    for covariance in (fitted("ridge").at(panel, last).covariance, from_table):
+        assert covariance.loc[firm, firm] ** 0.5 == pytest.approx(usual, rel=0.3)
+
+
 def test_scoring_training_months_warns(fitted, market):
     with pytest.warns(sr.SromlWarning, match="12 of these months trained"):
         result = fitted("ridge").backtest(market.panel[:"1985"])

@@ -154,6 +154,23 @@ def test_an_estimator_is_judged_by_whether_it_predicts_once_fitted(market, probl
         sr.Pipeline(make_pipeline(StandardScaler()), problem).fit(train)
 
 
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: torch.nn.LazyLinear(1),
+        lambda: torch.nn.utils.weight_norm(torch.nn.Linear(30, 1)),
+        lambda: torch.nn.utils.spectral_norm(torch.nn.Linear(30, 1)),
+        lambda: torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(30, 1)),
+    ],
+)
+def test_lazy_and_normalised_layers_train_before_and_after_saving(layer, market, problem, tmp_path):
+    train, test, path = market.panel[:"1983"], market.panel["1984"], tmp_path / "saved"
+    declared = sr.Pipeline(sr.TorchPredictor(layer(), epochs=1), problem)
+    later = sr.load(sr.save(sr.load(sr.save(declared, path)).fit(train), path))
+    assert later.forecast(test).equals(declared.fit(train).forecast(test))
+
+
 def test_a_module_of_the_wrong_shape_is_told_the_right_one(market, problem):
     for module in torch.nn.Linear(7, 1), torch.nn.Linear(30, 2):
         with pytest.raises(sr.InputError, match=r"\(rows, 30\) to \(rows,\)"):
