@@ -165,7 +165,7 @@ def vocabulary():
         sr.Constraints(first_below_half),
         *(sr.LpBall(1), sr.RelativeBall(), sr.OutcomeBall(), sr.Ellipsoid(np.eye(2))),
         *(sr.EqualWeight(), sr.MinimumVariance(window=12), sr.Strategy(thirds)),
-        *(sr.FactorCovariance(np.ones(3), np.ones((1, 3))), sr.PredictAndOptimize()),
+        *(sr.FactorCovariance(np.ones(3), np.ones((1, 3))), sr.PredictAndOptimize(), sr.ProximalBundle()),
     ]
 
 
@@ -287,6 +287,7 @@ KINDS = {
     "vocabulary": (vocabulary, lambda made: [made[0].parts[1][0], made[2].parts[2].limit, made[4].p]),
     "layer": (lambda: ALLOCATION.layer(returns().cov()), lambda layer: layer(returns().iloc[:2])),
     "market": (lambda: simulate_market(firms=3, months=24), lambda made: made.panel.returns.mean()),
+    "panel": (lambda: simulate_market(firms=3, months=24).panel[:"1980"], lambda panel: panel.returns),
     "regressor": (lambda: pipeline(Ridge()), weights),
     "module": (lambda: pipeline(torch.nn.Sequential(torch.nn.Linear(50, 1), torch.nn.Tanh())), weights),
     "pipeline_backtest": (
