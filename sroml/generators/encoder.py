@@ -8,12 +8,15 @@ from torch import Tensor
 
 from sroml.generators.recurrent import lstm_cell
 
+_SEQUENCES_AT_ONCE = 64  # so that their tape stays in the cache
+
 
 def encode(weights: Tensor, rows: Tensor, start: Tensor | None = None) -> Tensor:
     """The state [hidden; cell], (B, M, 2H), after reading `rows` (B, M, L, n).
 
     `weights` are (B, H + n + 2, 4H): for the hidden state, for the row, and torch's two biases. `start`
-    broadcasts, and is zero by default.
+    broadcasts, and is zero by default. A CPU runs compiled code, which makes a robust solve or a rollout
+    three times as fast as the few lines of torch that other devices need.
     """
     shape = (*rows.shape[:2], weights.shape[2] // 2)
     start = rows.new_zeros(shape) if start is None else start.expand(shape)
@@ -32,28 +35,35 @@ def encode_in_torch(weights: Tensor, rows: Tensor, start: Tensor) -> Tensor:
     return torch.cat(state, -1)
 
 
-def _arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+def _arrays(*tensors: Tensor) -> tuple[np.ndarray, ...]:
+    return tuple(tensor.detach().contiguous().flatten(2).numpy() for tensor in tensors)
+
+
+def _run(given: tuple[np.ndarray, ...], ends: np.ndarray, gradients: tuple[np.ndarray, ...]) -> None:
+    from sroml.generators.kernels import run
+
+    (_, inputs, gates), (_, sequences, columns) = given[0].shape, given[1].shape
+    steps, lanes = columns // (inputs - gates // 4), min(sequences, _SEQUENCES_AT_ONCE) or 1
+    room = np.empty((steps + 1, 7, lanes, gates // 4), ends.dtype), np.empty((gates, inputs), ends.dtype)
+    run(given, ends, gradients, room)
 
 
 class _Compiled(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, *arguments: Tensor) -> Tensor:
-        from sroml.generators.kernels import run
-
         context.save_for_backward(*arguments)
-        weights, rows, start = _arrays(*arguments)
-        end = np.empty_like(start)
-        run(weights, rows, start, end, weights[:0], rows[:0], start[:0])
-        return torch.from_numpy(end)
+        given = _arrays(*arguments)
+        _run(given, ends := np.empty_like(given[2]), (ends[:0],) * 3)
+        return torch.from_numpy(ends)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        from sroml.generators.kernels import run
-
-        wanted = context.needs_input_grad
-        weights, rows, start, d_end = _arrays(*context.saved_tensors, gradient)
+        arguments, wanted = context.saved_tensors, context.needs_input_grad
+        weights, rows, start, d_end = _arrays(*arguments, gradient)
         results = np.zeros_like(weights), np.empty_like(rows if wanted[1] else rows[:0]), np.empty_like(start)
-        run(weights, rows, start, d_end, *results)
-        return tuple(torch.from_numpy(d) if want else None for d, want in zip(results, wanted, strict=True))
+        _run((weights, rows, start), d_end, results)
+        return tuple(
+            torch.from_numpy(result).view(argument.shape) if want else None
+            for result, argument, want in zip(results, arguments, wanted, strict=True)
+        )

@@ -11,7 +11,7 @@ from torch import Tensor
 from sroml.core.errors import InputError, check_choice, check_count, check_number
 from sroml.core.progress import progress_bar
 from sroml.generators.fitted import Prepared
-from sroml.generators.gan_training import Run, Settings, train_compiled, train_in_torch
+from sroml.generators.gan_training import GANSettings, TrainingRun, train_compiled, train_in_torch
 from sroml.generators.generator import Tensors
 from sroml.generators.lstm import LSTMGenerator, Shape
 from sroml.generators.rollout import RowDistribution
@@ -100,26 +100,26 @@ class LSTMGAN(LSTMGenerator):
         runs = [model._run_for(data, seed) for (model, data), seed in zip(prepared, seeds, strict=True)]
         with progress_bar("Training LSTMGAN", self.epochs * len(runs), show=progress, unit="epoch") as bar:
             if self._device.type == "cpu":
-                train_compiled(runs, self.epochs, int(self.batch_size), self._settings, bar.update)
+                train_compiled(runs, self.epochs, self._settings, bar.update)
             else:
-                train_in_torch(runs, self.epochs, self.batch_size, self._settings, bar.update, self._device)
+                train_in_torch(runs, self.epochs, self._settings, bar.update, self._device)
         return [model._result_of(run, data) for (model, data), run in zip(prepared, runs, strict=True)]
 
-    def _run_for(self, data: Prepared, seed: int) -> Run:
+    def _run_for(self, data: Prepared, seed: int) -> TrainingRun:
         outcomes = data.inputs.shape[1]
         shape = Shape(outcomes, self.hidden_dim, self.noise_dim, outcomes)
         magnified = data._replace(targets=data.targets / _unexplained_spread(data))
-        return Run(self._in_label_order(magnified), shape, self.window, seed)
+        return TrainingRun(self._in_label_order(magnified), shape, self.window, seed)
 
-    def _result_of(self, run: Run, data: Prepared) -> Self:
+    def _result_of(self, run: TrainingRun, data: Prepared) -> Self:
         network = torch.tensor(run.networks[0])
         run.shape.split(network)[1].mul_(torch.from_numpy(_unexplained_spread(data)[self._label_order]))
         return self._trained(run.shape, network)
 
     @property
-    def _settings(self) -> Settings:
+    def _settings(self) -> GANSettings:
         rates = float(self.generator_rate), float(self.critic_rate)
-        return Settings(int(self.window), int(self.hidden_dim), self.head == "relu", *rates)
+        return GANSettings(int(self.window), int(self.batch_size), self.head == "relu", rates)
 
     def _training_table(self, outcomes: Any) -> pd.DataFrame:
         table = super()._training_table(outcomes)

@@ -6,58 +6,44 @@ Each network is one flat vector, laid out as `lstm.Shape` describes. Rows end wi
 import numpy as np
 from numpy import ndarray
 
+from sroml.core.compiling import keep_small
+from sroml.core.views import View, cast, flat, reshape, take_columns, take_rows, view
 from sroml.generators.kernels import CELL, HIDDEN, copy, entry, row_gradient, step_backward, step_forward
-from sroml.generators.product import inlined, inner, multiply
+from sroml.generators.product import inner, multiply
 
-Pair = tuple[ndarray, ndarray]  # the generator's and the critic's
+type Pair = tuple[View, View]
 
 
-@inlined
-def _parts(network: ndarray, hidden: int, width: int, outputs: int) -> Pair:
-    """The LSTM's weights and the head's, as views."""
+@inner
+def _parts(network: View, hidden: int, width: int, outputs: int) -> Pair:
+    """The LSTM's weights and the head's."""
     size = (hidden + width) * 4 * hidden
-    head = network[size:].reshape(((len(network) - size) // outputs, outputs))
-    return network[:size].reshape((hidden + width, 4 * hidden)), head
-
-
-@inlined
-def _transposed(matrix: ndarray) -> ndarray:
-    result = np.empty((matrix.shape[1], matrix.shape[0]), matrix.dtype)
-    copy(result, matrix.T)
-    return result
+    head = take_rows(network, size, len(network) - size)
+    return reshape(network, (hidden + width, 4 * hidden)), reshape(head, (len(head) // outputs, outputs))
 
 
 @inner
-def _rmsprop(network: ndarray, squares: ndarray, gradient: ndarray, rate: float) -> None:
+def _clear(numbers: View) -> None:
+    for i in range(len(numbers)):
+        numbers[i] = 0
+
+
+@inner
+def _rmsprop(state: View, rate: float) -> None:
     """One step with torch's constants. It clears the gradient."""
-    real = network.dtype.type
+    network, squares, gradient = state[0], state[1], state[2]
     for i in range(len(network)):
-        squares[i] = real(0.99) * squares[i] + real(0.01) * gradient[i] * gradient[i]
-        network[i] -= real(rate) * gradient[i] / (np.sqrt(squares[i]) + real(1e-8))
-        gradient[i] = 0
-
-
-@inner
-def _gather(rows: ndarray, series: ndarray, starts: ndarray) -> None:
-    for lane, start in enumerate(starts):
-        for column in range(rows.shape[1]):
-            rows[lane, column] = series[start, column]
-
-
-@inner
-def _read(weights: ndarray, rows: ndarray, tape: ndarray) -> None:
-    for lane in range(tape.shape[2]):
-        for unit in range(tape.shape[3]):
-            tape[0, HIDDEN, lane, unit] = tape[0, CELL, lane, unit] = 0
-    for step in range(len(rows)):
-        step_forward(weights, rows[step], tape, step)
+        squares[i] = cast(state, 0.99) * squares[i] + cast(state, 0.01) * gradient[i] * gradient[i]
+        network[i] -= cast(state, rate) * gradient[i] / (np.sqrt(squares[i]) + cast(state, 1e-8))
+    _clear(gradient)
 
 
 @inner
 def _criticise(
-    critic: Pair, d_critic: Pair, back: ndarray, row: ndarray, target: float, tape: ndarray, gradient: ndarray
+    critic: Pair, d_critic: Pair, back: View, row: View, target: float, tape: View, gradient: View
 ) -> None:
     """Score one more row after the window on the tape, and take the squared error back through that step."""
+    keep_small()
     (weights, head), (d_weights, d_head), (lanes, hidden) = critic, d_critic, gradient[0].shape
     step_forward(weights, row, tape, len(tape) - 2)
     last = tape[len(tape) - 1, HIDDEN]
@@ -65,7 +51,7 @@ def _criticise(
         score = head[hidden, 0]
         for unit in range(hidden):
             score += head[unit, 0] * last[lane, unit]
-        error = row.dtype.type((score - target) / lanes)
+        error = cast(row, (score - target) / lanes)
         d_head[hidden, 0] += error
         for unit in range(hidden):
             d_head[unit, 0] += error * last[lane, unit]
@@ -73,74 +59,93 @@ def _criticise(
     step_backward(back, row, tape[len(tape) - 2], gradient, d_weights)
 
 
+@inner
+def _read(weights: View, back: View, past: View, tape: View) -> None:
+    """Read the windows onto the tape, and transpose the weights for the way back."""
+    keep_small()
+    copy(back, weights, True)
+    for part in range(2):
+        _clear(flat(tape[0, part]))
+    for step in range(len(past)):
+        step_forward(weights, past[step], tape, step)
+
+
 @entry
 def train_batches(
-    networks: Pair,
-    squares: Pair,
-    gradients: Pair,
-    series: Pair,
-    starts: ndarray,
-    noise: ndarray,
-    ends: ndarray,
-    settings: tuple[int, int, bool, float, float],
+    states: tuple[ndarray, ndarray],
+    series: tuple[ndarray, ndarray],
+    batches: tuple[ndarray, ndarray, ndarray],
+    room: tuple[ndarray, ndarray, ndarray],
+    window: int,
+    relu: bool,
+    rates: tuple[float, float],
 ) -> None:
-    """Update the networks and RMSprop's mean squares in place, once for each batch.
+    """Update the generator and the critic in place, once for each batch.
 
-    `series` holds the inputs and the targets. `starts` has the first row of each window and `noise` its z
-    with a column of ones; `ends` cuts both into batches. `gradients` is room to work in, all zeros.
+    Each of the `states` has three rows: the network, RMSprop's mean squares, and zeros for the gradient.
+    `series` holds the inputs and the targets. `batches` has the first row of each window, its z with a column
+    of ones, and the places that cut both into batches. `room` has space for the largest batch's rows
+    (window + 2, M, n) and tapes (2 * window + 5, 7, M, H), and for transposed weights.
     """
-    (window, hidden, relu, generator_rate, critic_rate), (inputs, targets) = settings, series
-    real, width, outcomes = inputs.dtype, inputs.shape[1], inputs.shape[1] - 2
-    weights, head = _parts(networks[0], hidden, width, outcomes)
-    d_weights, d_head = _parts(gradients[0], hidden, width, outcomes)
-    critic, d_critic = _parts(networks[1], hidden, width, 1), _parts(gradients[1], hidden, width, 1)
+    keep_small()
+    generator, opponent, back = view(states[0]), view(states[1]), view(room[2])
+    starts, noise, ends = view(batches[0]), view(batches[1]), view(batches[2])
+    width, hidden, outcomes = room[0].shape[2], room[1].shape[3], room[0].shape[2] - 2
+    weights, head = _parts(generator[0], hidden, width, outcomes)
+    d_weights, d_head = _parts(generator[2], hidden, width, outcomes)
+    critic, d_critic = _parts(opponent[0], hidden, width, 1), _parts(opponent[2], hidden, width, 1)
     for batch in range(len(ends) - 1):
         first, lanes = ends[batch], ends[batch + 1] - ends[batch]
-        rows, z = np.empty((window + 2, lanes, width), real), noise[first : first + lanes]
-        past, observed, fake = rows[:window], rows[window], rows[window + 1]
+        rows, z = reshape(view(room[0]), (window + 2, lanes, width)), take_rows(noise, first, lanes)
         for step in range(window + 2):  # the fake row takes its ones from here
-            source = inputs[step:] if step < window else targets[window:]
-            _gather(rows[step], source, starts[first : first + lanes])
-        tapes = np.empty((2 * window + 5, 7, lanes, hidden), real)
-        tape, critic_tape, gradient, more = tapes[: window + 1], tapes[window + 1 : -2], tapes[-2], tapes[-1]
+            source = view(series[0] if step < window else series[1])
+            for lane in range(lanes):
+                for column in range(width):
+                    rows[step, lane, column] = source[starts[first + lane] + min(step, window), column]
+        past, observed, fake = take_rows(rows, 0, window), rows[window], rows[window + 1]
+        tape = reshape(view(room[1]), (2 * window + 5, 7, lanes, hidden))
+        critic_tape, gradient, more = (
+            take_rows(tape, window + 1, window + 2),
+            tape[2 * window + 3],
+            tape[2 * window + 4],
+        )
 
         # Generate a row after each window.
-        _read(weights, past, tape)
-        multiply(fake[:, :outcomes], tape[window, HIDDEN], head[:hidden], False)
-        multiply(fake[:, :outcomes], z, head[hidden:], True)
+        _read(weights, back, past, tape)
+        drawn = take_columns(fake, 0, outcomes)
+        multiply(drawn, tape[window, HIDDEN], take_rows(head, 0, hidden), False, False)
+        multiply(drawn, z, take_rows(head, hidden, z.shape[1]), False, True)
         for lane in range(lanes if relu else 0):
             for column in range(outcomes):
-                fake[lane, column] = max(fake[lane, column], 0)
+                drawn[lane, column] *= drawn[lane, column] > 0
 
         # Update the critic. Both rows follow the same window, so it reads that once.
-        back = _transposed(critic[0])
-        _read(critic[0], past, critic_tape)
+        _read(critic[0], back, past, critic_tape)
         _criticise(critic, d_critic, back, observed, 1.0, critic_tape, gradient)
         _criticise(critic, d_critic, back, fake, 0.0, critic_tape, more)
-        for lane in range(lanes):
-            for unit in range(hidden):
-                gradient[HIDDEN, lane, unit] += more[HIDDEN, lane, unit]
-                gradient[CELL, lane, unit] += more[CELL, lane, unit]
+        for part in range(2):
+            for i in range(lanes * hidden):
+                flat(gradient[part])[i] += flat(more[part])[i]
         for step in range(window - 1, -1, -1):
             step_backward(back, past[step], critic_tape[step], gradient, d_critic[0])
-        _rmsprop(networks[1], squares[1], gradients[1], critic_rate)
+        _rmsprop(opponent, rates[1])
 
         # Update the generator against the new critic.
-        back, d_fake = _transposed(critic[0]), observed[:, :outcomes]
-        _read(critic[0], past, critic_tape)
+        d_drawn = take_columns(observed, 0, outcomes)
+        _read(critic[0], back, past, critic_tape)
         _criticise(critic, d_critic, back, fake, 1.0, critic_tape, gradient)
-        row_gradient(d_fake, back, gradient)
-        for i in range(len(gradients[1])):
-            gradients[1][i] = 0
-        for lane in range(lanes):
-            for column in range(outcomes if relu else 0):
-                d_fake[lane, column] *= fake[lane, column] > 0
-            for unit in range(hidden):
-                gradient[CELL, lane, unit] = 0
-        multiply(d_head[:hidden], tape[window, HIDDEN].T, d_fake, False)
-        multiply(d_head[hidden:], z.T, d_fake, False)
-        multiply(gradient[HIDDEN], d_fake, _transposed(head)[:, :hidden], False)
-        back = _transposed(weights)
+        row_gradient(d_drawn, back, gradient)
+        _clear(opponent[2])
+        for lane in range(lanes if relu else 0):
+            for column in range(outcomes):
+                d_drawn[lane, column] *= drawn[lane, column] > 0
+        multiply(take_rows(d_head, 0, hidden), tape[window, HIDDEN], d_drawn, True, False)
+        multiply(take_rows(d_head, hidden, z.shape[1]), z, d_drawn, True, False)
+        reading = reshape(back, (outcomes, hidden))
+        copy(reading, head, True)
+        multiply(gradient[HIDDEN], d_drawn, reading, False, False)
+        _clear(flat(gradient[CELL]))
+        copy(back, weights, True)
         for step in range(window - 1, -1, -1):
             step_backward(back, past[step], tape[step], gradient, d_weights)
-        _rmsprop(networks[0], squares[0], gradients[0], generator_rate)
+        _rmsprop(generator, rates[0])

@@ -6,23 +6,25 @@ At this size torch spends nearly all its time on overhead. For M sequences and H
 - a tape is (steps + 1, 7, M, H). A step holds the state that it starts from, and what the way back needs.
 """
 
-import numpy as np
+from typing import Any
+
 from numpy import ndarray
 
-from sroml.core.compiling import compiled
-from sroml.generators.product import OPTIONS, inlined, inner, multiply
+from sroml.core.compiling import compiled, keep_small
+from sroml.core.views import View, cast, reshape, take_columns, take_rows, view
+from sroml.generators.product import OPTIONS, inner, multiply
 
 HIDDEN, CELL, WRITE, KEEP, CANDIDATE, SHOW, SQUASHED = range(7)  # the four gates are in torch's order
-_LANES = 64  # sequences at a time, so that a tape stays in the cache
-entry = compiled(("kernels", "product"), **OPTIONS)
+entry = compiled("generators/kernels", "generators/product", nogil=True, **OPTIONS)
 
 
 @inner
-def _tanh(x: float, real: type) -> float:
+def _tanh(x: Any) -> float:
     """tanh to rounding error, in plain arithmetic: a call to the C library would not be vectorised.
 
     Lambert's continued fraction gives tanh of a half or an eighth of x, and the doubling formula the rest.
     """
+    real = type(x)
     doublings, limit = (1, real(8.5)) if real(1) + real(1e-10) == real(1) else (3, real(20))
     u = (limit if x > limit else -limit if x < -limit else x) / real(1 << doublings)
     s = u * u
@@ -33,45 +35,43 @@ def _tanh(x: float, real: type) -> float:
     return p / q
 
 
-@inlined
-def _flat(blocks: ndarray) -> ndarray:
-    """(k, M, H) as (k, M * H), for loops long enough to vectorise."""
-    return blocks.reshape((len(blocks), blocks[0].size))
+@inner
+def copy(target: View, source: View, transposed: bool) -> None:
+    keep_small()
+    for i in range(target.shape[0]):
+        for j in range(target.shape[1]):
+            target[i, j] = source[j, i] if transposed else source[i, j]
 
 
 @inner
-def copy(target: ndarray, source: ndarray) -> None:
-    """Between matrices. Slice assignment takes far longer to compile."""
-    for row in range(source.shape[0]):
-        for column in range(source.shape[1]):
-            target[row, column] = source[row, column]
+def _blocks(step: View) -> View:
+    """(7, M, H) as (7, M * H), for loops long enough to vectorise."""
+    return reshape(step, (len(step), step.strides[0]))
 
 
 @inner
-def step_forward(weights: ndarray, row: ndarray, tape: ndarray, step: int) -> None:
-    real, hidden = tape.dtype.type, tape.shape[3]
+def step_forward(weights: View, row: View, tape: View, step: int) -> None:
+    hidden, now, after = tape.shape[3], _blocks(tape[step]), _blocks(tape[step + 1])
     for gate in range(4):
-        own = weights[:, gate * hidden : (gate + 1) * hidden]
-        multiply(tape[step, WRITE + gate], tape[step, HIDDEN], own[:hidden], False)
-        multiply(tape[step, WRITE + gate], row, own[hidden:], True)
-    now, after = _flat(tape[step]), _flat(tape[step + 1])
+        own, out = take_columns(weights, gate * hidden, hidden), tape[step, WRITE + gate]
+        multiply(out, tape[step, HIDDEN], take_rows(own, 0, hidden), False, False)
+        multiply(out, row, take_rows(own, hidden, row.shape[1]), False, True)
+    one = cast(tape, 1.0)
     for gate in range(WRITE, SQUASHED):
-        scale = real(1) if gate == CANDIDATE else real(0.5)  # a sigmoid is a tanh, halved and lifted
+        scale = one if gate == CANDIDATE else cast(tape, 0.5)  # a sigmoid is a tanh, halved and lifted
         for i in range(now.shape[1]):
-            now[gate, i] = scale * _tanh(scale * now[gate, i], real) + (real(1) - scale)
+            now[gate, i] = scale * _tanh(scale * now[gate, i]) + (one - scale)
     for i in range(now.shape[1]):
-        after[CELL, i] = now[KEEP, i] * now[CELL, i] + now[WRITE, i] * now[CANDIDATE, i]
-    for i in range(now.shape[1]):
-        now[SQUASHED, i] = _tanh(after[CELL, i], real)
-    for i in range(now.shape[1]):
-        after[HIDDEN, i] = now[SHOW, i] * now[SQUASHED, i]
+        after[CELL, i] = cell = now[KEEP, i] * now[CELL, i] + now[WRITE, i] * now[CANDIDATE, i]
+        now[SQUASHED, i] = squashed = _tanh(cell)
+        after[HIDDEN, i] = now[SHOW, i] * squashed
 
 
 @inner
-def step_backward(back: ndarray, row: ndarray, taped: ndarray, gradient: ndarray, d_weights: ndarray) -> None:
+def step_backward(back: View, row: View, taped: View, gradient: View, d_weights: View) -> None:
     """Take `gradient`, laid out as a step of the tape, from the state after a step to its gates and the
     state before it, and add to `d_weights`. `back` is the transposed weights."""
-    one, hidden, now, d = taped.dtype.type(1), taped.shape[2], _flat(taped), _flat(gradient)
+    one, hidden, now, d = cast(taped, 1.0), taped.shape[2], _blocks(taped), _blocks(gradient)
     for i in range(now.shape[1]):
         show, squashed = now[SHOW, i], now[SQUASHED, i]
         d[SHOW, i] = d[HIDDEN, i] * squashed * show * (one - show)
@@ -85,56 +85,68 @@ def step_backward(back: ndarray, row: ndarray, taped: ndarray, gradient: ndarray
         d[KEEP, i] = d[CELL, i] * now[CELL, i] * keep * (one - keep)
         d[CELL, i] *= keep
     for gate in range(4):
-        own, d_gate = slice(gate * hidden, (gate + 1) * hidden), gradient[WRITE + gate]
-        multiply(gradient[HIDDEN], d_gate, back[own, :hidden], gate > 0)
-        multiply(d_weights[:hidden, own], taped[HIDDEN].T, d_gate, True)
-        multiply(d_weights[hidden:, own], row.T, d_gate, True)
+        d_own, d_gate = take_columns(d_weights, gate * hidden, hidden), gradient[WRITE + gate]
+        multiply(gradient[HIDDEN], d_gate, take_rows(back, gate * hidden, hidden), False, gate > 0)
+        multiply(take_rows(d_own, 0, hidden), taped[HIDDEN], d_gate, True, True)
+        multiply(take_rows(d_own, hidden, row.shape[1]), row, d_gate, True, True)
 
 
 @inner
-def row_gradient(d_row: ndarray, back: ndarray, gradient: ndarray) -> None:
+def row_gradient(d_row: View, back: View, gradient: View) -> None:
     """After `step_backward`, the gradient of as many of the row's columns as `d_row` has."""
     hidden = gradient.shape[2]
+    driving = take_columns(back, hidden, d_row.shape[1])
     for gate in range(4):
-        multiply(d_row, gradient[WRITE + gate], back[gate * hidden : (gate + 1) * hidden, hidden:], gate > 0)
+        multiply(d_row, gradient[WRITE + gate], take_rows(driving, gate * hidden, hidden), False, gate > 0)
 
 
 @entry
 def run(
-    weights: ndarray,
-    rows: ndarray,
-    start: ndarray,
-    end: ndarray,
-    d_weights: ndarray,
-    d_rows: ndarray,
-    d_start: ndarray,
+    given: tuple[ndarray, ndarray, ndarray],
+    ends: ndarray,
+    gradients: tuple[ndarray, ndarray, ndarray],
+    room: tuple[ndarray, ndarray],
 ) -> None:
-    """For weights (B, H + n, 4H), read `rows` (B, M, L, n) from the states `start` (B, M, 2H) into `end`.
+    """`given` holds weights (B, H + n, 4H), rows (B, M, L * n) and states (B, M, 2H) to read them from.
 
-    Unless `d_weights` is empty, `end` holds a gradient, and those of the arguments are filled in; `d_rows`
-    may still be empty. Running forward again for that costs less than keeping the tapes.
+    If their `gradients` are empty, the last states go to `ends`. If not, `ends` holds those states' gradient;
+    that of the rows may still be empty. Running forward again costs less than keeping the tapes. `room` has a
+    tape, which sets how many sequences are read at a time, and a matrix for the transposed weights.
     """
-    (_, sequences, steps, _), hidden, real = rows.shape, start.shape[2] // 2, rows.dtype
-    back = np.empty((4 * hidden, weights.shape[1]), real)
-    for first in range(0, sequences, _LANES):
-        block, lanes = slice(first, first + _LANES), min(_LANES, sequences - first)
-        tape = np.empty((steps + 1, 7, lanes, hidden), real)
+    keep_small()
+    weights, rows, starts, back = view(given[0]), view(given[1]), view(given[2]), view(room[1])
+    d_weights, d_rows, d_starts = view(gradients[0]), view(gradients[1]), view(gradients[2])
+    steps, most, hidden = len(room[0]) - 1, room[0].shape[2], room[0].shape[3]
+    size = weights.shape[1] - hidden
+    for first in range(0, rows.shape[1], most):
+        lanes = min(most, rows.shape[1] - first)
+        tape = reshape(view(room[0]), (steps + 1, 7, lanes, hidden))
         last = tape[steps]
         for batch in range(len(rows)):
-            for part in range(2):
-                copy(tape[0, part], start[batch, block, part * hidden : (part + 1) * hidden])
+            own, end = take_rows(rows[batch], first, lanes), take_rows(view(ends)[batch], first, lanes)
+            _unpack(tape[0], take_rows(starts[batch], first, lanes))
             for step in range(steps):
-                step_forward(weights[batch], rows[batch, block, step], tape, step)
+                step_forward(weights[batch], take_columns(own, step * size, size), tape, step)
             if not len(d_weights):
-                for part in range(2):
-                    copy(end[batch, block, part * hidden :], last[part])
+                _pack(end, last)
                 continue
-            copy(back, weights[batch].T)
-            for part in range(2):
-                copy(last[part], end[batch, block, part * hidden : (part + 1) * hidden])
+            copy(back, weights[batch], True)
+            _unpack(last, end)
             for step in range(steps - 1, -1, -1):
-                step_backward(back, rows[batch, block, step], tape[step], last, d_weights[batch])
+                step_backward(back, take_columns(own, step * size, size), tape[step], last, d_weights[batch])
                 if len(d_rows):
-                    row_gradient(d_rows[batch, block, step], back, last)
-            for part in range(2):
-                copy(d_start[batch, block, part * hidden :], last[part])
+                    d_own = take_rows(d_rows[batch], first, lanes)
+                    row_gradient(take_columns(d_own, step * size, size), back, last)
+            _pack(take_rows(d_starts[batch], first, lanes), last)
+
+
+@inner
+def _unpack(step: View, states: View) -> None:
+    for part in range(2):
+        copy(step[part], take_columns(states, part * step.shape[2], step.shape[2]), False)
+
+
+@inner
+def _pack(states: View, step: View) -> None:
+    for part in range(2):
+        copy(take_columns(states, part * step.shape[2], step.shape[2]), step[part], False)

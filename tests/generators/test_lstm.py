@@ -44,12 +44,14 @@ def as_module(shape, network, relu=False):
 @pytest.mark.parametrize("head", ["linear", "relu"])
 @pytest.mark.parametrize("route", ["compiled", "torch"])
 def test_training_is_algorithm_3(returns, head, route):
-    model, data = LSTMGAN(head=head, generator_rate=1e-3, critic_rate=6e-4)._prepare(returns[:200], None)
+    model, data = LSTMGAN(head=head, generator_rate=1e-3, critic_rate=6e-4)._prepare(
+        returns[:200], None, 0, None
+    )
     runs, epochs = [model._run_for(data, seed) for seed in (1, 2)], 3
     if route == "compiled":
-        train_compiled(runs, epochs, 40, model._settings, lambda _: None)
+        train_compiled(runs, epochs, model._settings, lambda _: None)
     else:
-        train_in_torch(runs, epochs, 40, model._settings, lambda _: None, torch.device("cpu"))
+        train_in_torch(runs, epochs, model._settings, lambda _: None, torch.device("cpu"))
 
     fresh = model._run_for(data, 2)
     shapes = fresh.shape, fresh.critic_shape

@@ -6,8 +6,9 @@ every weight and row with a fresh gradient, and sets free those that want to mov
 
 import numpy as np
 
-from sroml.core.compiling import compiled
-from sroml.decisions.allocation.algebra import OPTIONS, Array, clear, copy, dot, inlined, inner, largest
+from sroml.core.compiling import compiled, keep_small
+from sroml.core.views import View, take_rows, view, viewer
+from sroml.decisions.allocation.algebra import OPTIONS, clear, copy, dot, inlined, inner, largest
 from sroml.decisions.allocation.descent import descend, repair
 from sroml.decisions.allocation.face import factorise, impose_rows, newton_step, reduce, start_bend
 from sroml.decisions.allocation.point import (
@@ -21,17 +22,17 @@ from sroml.decisions.allocation.point import (
     settle,
 )
 from sroml.decisions.allocation.program import Program
-from sroml.decisions.allocation.reference import by_reference
 from sroml.decisions.allocation.state import Face, Memory, Point
 
 OPTIMALITY = 1e-12  # the residual accepted, as a share of the gradient's terms
 LEAST_CURVATURE = 1e-11  # in the same units, over the size of a weight
 DRIFT = 0.03  # the change in the norm's weight t that calls for a new factorisation
 FAILED = -1
-COMPILED = ("algebra", "cholesky", "descent", "face", "point", "quads", "reference")
 
 Parts = tuple[Program, Point, Face]
-entry_point = compiled(COMPILED, nogil=True, no_cfunc_wrapper=True, _nrt=False, **OPTIONS)
+_USES = ("algebra", "cholesky", "descent", "face", "point", "program", "state")
+entry_point = compiled(*(f"decisions/allocation/{name}" for name in _USES), nogil=True, **OPTIONS)
+_program, _point, _face, _memory = (viewer(kind._fields) for kind in (Program, Point, Face, Memory))
 
 
 @inner
@@ -41,9 +42,7 @@ def _flattening(program: Program, square: float, t: float) -> float:
 
 
 @inlined
-def _minimise(
-    program: Program, point: Point, face: Face, forecast: Array, start: Array, inherit: bool
-) -> int:
+def _minimise(program: Program, point: Point, face: Face, forecast: View, start: View, inherit: bool) -> int:
     """Go from a feasible start to the optimum. Returns the number of factorisations, or FAILED.
 
     With `inherit`, the face still holds a factorisation for this program, which may serve again.
@@ -99,15 +98,15 @@ def _minimise(
 @inlined
 def _tidy(program: Program, point: Point, count: int, at_apex: bool) -> None:
     """Put weights that only rounding keeps from a bound, a kink or the norm's apex exactly on it."""
-    weights = point.weights[:count]
+    weights = take_rows(point.weights, 0, count)
     for i in range(count if at_apex else 0):
         if abs(weights[i]) <= 1e-10 * program.size:
             weights[i] = 0.0
     settle(program, point, weights, 1e-14 * largest(weights, count))
 
 
-@inlined
-def _recall(memory: Memory, forecast: Array) -> tuple[int, int]:
+@inner
+def _recall(memory: Memory, forecast: View) -> tuple[int, int]:
     """The slot of the most similar forecast (−1 if none), and the slot that this one's sketch has taken."""
     capacity, distances = len(memory.solutions), memory.distances
     known, slot = min(memory.written[0], capacity), memory.written[0] % capacity
@@ -126,34 +125,41 @@ def _recall(memory: Memory, forecast: Array) -> tuple[int, int]:
 
 
 @entry_point
-def minimise(parts: Parts, memory: Memory, forecasts: Array, weights: Array, work: Array) -> None:
+def minimise(
+    parts: Parts, memory: Memory, forecasts: np.ndarray, weights: np.ndarray, work: np.ndarray
+) -> None:
     """Solve for each forecast. `work` counts factorisations; a row that FAILED is left at its start."""
+    keep_small()
     batch, count = forecasts.shape
-    program, point, face = by_reference(parts[0]), by_reference(parts[1]), by_reference(parts[2])
+    program, point, face = _program(parts[0]), _point(parts[1]), _face(parts[2])
+    recent = _memory(memory)
     for b in range(batch):
-        closest, slot = _recall(by_reference(memory), forecasts[b]) if len(memory.solutions) else (-1, -1)
-        start = memory.cold_start if closest < 0 else memory.solutions[closest]
-        work[b] = _minimise(program, point, face, forecasts[b], start, b > 0 and slot >= 0)
-        copy(weights[b], start if work[b] == FAILED else point.weights, count)
+        forecast, answer = view(forecasts)[b], view(weights)[b]
+        closest, slot = _recall(recent, forecast) if len(recent.solutions) else (-1, -1)
+        start = recent.cold_start if closest < 0 else recent.solutions[closest]
+        work[b] = _minimise(program, point, face, forecast, start, b > 0 and slot >= 0)
+        copy(answer, start if work[b] == FAILED else point.weights, count)
         if slot >= 0:
-            copy(memory.solutions[slot], weights[b], count)
+            copy(recent.solutions[slot], answer, count)
 
 
 @entry_point
-def pull_back(parts: Parts, weights: Array, gradients: Array, out: Array) -> None:
+def pull_back(parts: Parts, weights: np.ndarray, gradients: np.ndarray, out: np.ndarray) -> None:
     """Turn gradients in the optimal weights into gradients in the forecasts.
 
     On the optimum's face the weights answer the forecasts through the inverse of the reduced Hessian,
     which is symmetric, so this is one Newton step. Fixed weights do not answer at all.
     """
+    keep_small()
     batch, count = weights.shape
-    program, point, face = by_reference(parts[0]), by_reference(parts[1]), by_reference(parts[2])
+    program, point, face = _program(parts[0]), _point(parts[1]), _face(parts[2])
     for b in range(batch):
-        clear(out[b], count)
-        settle(program, point, weights[b], 0.0)
+        optimum, gradient, answer = view(weights)[b], view(gradients)[b], view(out)[b]
+        clear(answer, count)
+        settle(program, point, optimum, 0.0)
         measure_rows(program, point, 10 * FEASIBILITY, True)
         square = refresh(program, point, face.exposures)
-        if program.kappa > 0 and square == 0 and largest(weights[b], count) == 0:
+        if program.kappa > 0 and square == 0 and largest(optimum, count) == 0:
             continue  # holding nothing stays optimal nearby
         floor = max(1e-14 * largest(program.spread, count) ** 2, 1e-100)
         t = norm_weight(program, square)
@@ -163,8 +169,8 @@ def pull_back(parts: Parts, weights: Array, gradients: Array, out: Array) -> Non
             continue
         start_bend(program, point, face, size, low_rank, limits)
         for a in range(size):
-            face.reduced[a] = -gradients[b, face.free[a]]
+            face.reduced[a] = -gradient[face.free[a]]
         reduce(face, size, 0, limits, face.reduced)
         newton_step(program, face, size, low_rank, limits, _flattening(program, square, t))
         for a in range(size):
-            out[b, face.free[a]] = face.step[a]
+            answer[face.free[a]] = face.step[a]

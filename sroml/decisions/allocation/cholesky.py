@@ -5,18 +5,19 @@ Matrices and vectors are padded in place to a multiple of four, so each needs ei
 
 import math
 
-from numba import uint64
-
-from sroml.decisions.allocation.algebra import Array, inner
-from sroml.decisions.allocation.quads import fill, less, load, store, total
+from sroml.core.compiling import keep_small
+from sroml.core.vectors import fill, less, load, store, total
+from sroml.core.views import View
+from sroml.decisions.allocation.algebra import inner
 
 
 @inner
-def cholesky(matrix: Array, size: int, floor: float, least: Array) -> None:
+def cholesky(matrix: View, size: int, floor: float, least: View) -> None:
     """Overwrite the upper triangle with U, where UᵀU is the matrix, and with 1/U on the diagonal.
 
     Pivots that are lost in rounding, or below `floor`, are raised: the factor is always definite.
     """
+    keep_small()
     padded, zeros = (size + 3) & ~3, fill(0.0)
     for i in range(padded):
         row = matrix[i]
@@ -43,17 +44,18 @@ def cholesky(matrix: Array, size: int, floor: float, least: Array) -> None:
 
 
 @inner
-def subtract_products(matrix: Array, first: int, stop: int, source: Array, count: int) -> None:
+def subtract_products(matrix: View, first: int, stop: int, source: View, count: int) -> None:
     """Take SᵀS from four rows of the upper triangle, where S is the first `count` rows of `source`."""
+    keep_small()
     a, b, c, d = matrix[first], matrix[first + 1], matrix[first + 2], matrix[first + 3]
     for j in range(first, stop, 8):
         a0, b0, c0, d0 = load(a, j), load(b, j), load(c, j), load(d, j)
         a1, b1, c1, d1 = load(a, j + 4), load(b, j + 4), load(c, j + 4), load(d, j + 4)
-        for p in range(uint64(count)):
+        for p in range(count):
             above = source[p]
             left, right = load(above, j), load(above, j + 4)
-            sa, sb = fill(above[uint64(first)]), fill(above[uint64(first + 1)])
-            sc, sd = fill(above[uint64(first + 2)]), fill(above[uint64(first + 3)])
+            sa, sb = fill(above[first]), fill(above[first + 1])
+            sc, sd = fill(above[first + 2]), fill(above[first + 3])
             a0, b0, c0, d0 = less(a0, sa, left), less(b0, sb, left), less(c0, sc, left), less(d0, sd, left)
             a1 = less(a1, sa, right)
             b1 = less(b1, sb, right)
@@ -65,12 +67,13 @@ def subtract_products(matrix: Array, first: int, stop: int, source: Array, count
 
 
 @inner
-def cholesky_solve(factor: Array, size: int, x: Array) -> None:
+def cholesky_solve(factor: View, size: int, x: View) -> None:
     """Overwrite x with the solution of UᵀU·solution = x."""
+    keep_small()
     padded, zeros = (size + 3) & ~3, fill(0.0)
     store(x, size, zeros)
     for first in range(0, padded, 4):
-        i, j, k, m = uint64(first), uint64(first + 1), uint64(first + 2), uint64(first + 3)
+        i, j, k, m = first, first + 1, first + 2, first + 3
         a, b, c, d = factor[i], factor[j], factor[k], factor[m]
         x[i] = xi = x[i] * a[i]
         x[j] = xj = (x[j] - a[j] * xi) * b[j]
@@ -80,7 +83,7 @@ def cholesky_solve(factor: Array, size: int, x: Array) -> None:
             rest = less(less(load(x, at), fill(xi), load(a, at)), fill(xj), load(b, at))
             store(x, at, less(less(rest, fill(xk), load(c, at)), fill(xm), load(d, at)))
     for first in range(padded - 4, -1, -4):
-        i, j, k, m = uint64(first), uint64(first + 1), uint64(first + 2), uint64(first + 3)
+        i, j, k, m = first, first + 1, first + 2, first + 3
         a, b, c, d = factor[i], factor[j], factor[k], factor[m]
         sa = sb = sc = sd = zeros
         for at in range(padded - 4, first, -4):

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from sroml.decisions.allocation.algebra import Array, add_scaled, clear, dot, inlined, inner, largest
+from sroml.core.compiling import keep_small
+from sroml.core.views import View, take_rows
+from sroml.decisions.allocation.algebra import add_scaled, clear, dot, inlined, inner, largest
 from sroml.decisions.allocation.face import impose, multiply_step, newton_step, project, reduce
 from sroml.decisions.allocation.point import norm_weight
 from sroml.decisions.allocation.program import Program
@@ -12,12 +14,12 @@ NOISE = 1e-12  # the share of a step below which a weight or a row is not really
 FAR = 1e12  # times the usual size of a weight: no optimum lies further away
 
 
-@inlined
+@inner
 def descend(
     program: Program,
     point: Point,
     face: Face,
-    forecast: Array,
+    forecast: View,
     size: int,
     low_rank: bool,
     limits: int,
@@ -42,7 +44,7 @@ def descend(
         t = norm_weight(program, square)
         for a in range(size):
             face.reduced[a] = face.slope[a] + t * face.doubt[a]
-        clear(face.reduced[size:], rows)
+        clear(take_rows(face.reduced, size, rows), rows)
         reduce(face, size, rows, limits, face.reduced)
         for r in range(rows):
             point.multipliers[r] = face.reduced[size + r]
@@ -75,9 +77,10 @@ def descend(
 @inner
 def _room(program: Program, point: Point, face: Face, size: int) -> tuple[float, int]:
     """How far the step can go, and the weight or row that then stops it."""
+    keep_small()
     room, obstacle, noise = np.inf, -1, NOISE * largest(face.step, size)
     for a in range(size):
-        i, rate = np.uint64(face.free[a]), face.step[a]  # zero if the weight is pinned
+        i, rate = face.free[a], face.step[a]  # zero if the weight is pinned
         up, down = point.ceiling[i] - point.weights[i], point.floor[i] - point.weights[i]
         if (rate * room > up or rate * room < down) and abs(rate) > noise:
             room, obstacle = max((up if rate > 0 else down) / rate, 0.0), a
@@ -95,6 +98,7 @@ def _line_search(
     program: Program, face: Face, size: int, square: float, cross: float, curve: float, room: float
 ) -> float:
     """The length in [0, room] with the least loss, where wᵀΩw is square + 2·cross·length + curve·length²."""
+    keep_small()
     slope = dot(face.reduced, face.step, 0, size)
     risk, t_start = max(dot(face.risk_step, face.step, 0, size), 0.0), norm_weight(program, square)
     if not slope < 0:
@@ -133,6 +137,7 @@ def _move(point: Point, face: Face, size: int, rows: int, length: float) -> None
 @inner
 def _hold(point: Point, face: Face, size: int, which: int) -> None:
     """Keep the weight or the row that stopped the step exactly where it stopped."""
+    keep_small()
     if which < size:
         i = face.free[which]
         limit = point.ceiling[i] if face.step[which] > 0 else point.floor[i]

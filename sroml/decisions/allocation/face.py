@@ -5,10 +5,9 @@
 
 import math
 
-import numpy as np
-
+from sroml.core.compiling import keep_small
+from sroml.core.views import View
 from sroml.decisions.allocation.algebra import (
-    Array,
     add_scaled,
     clear,
     combine,
@@ -36,6 +35,7 @@ def factorise(
     of free weights, whether they so outnumber the factors that Woodbury's identity is used, and whether
     the factorisation is new.
     """
+    keep_small()
     size, rank, same = 0, program.loadings.shape[1], True
     free, floors, ceilings = face.free, point.floor, point.ceiling
     for i in range(len(program.lower)):
@@ -43,7 +43,7 @@ def factorise(
             same &= free[size] == i
             free[size] = i
             size += 1
-    low_rank = 0 < (2.5 if program.dense.size else 1.5) * rank < size and not program.omega.size
+    low_rank = 0 < (2.5 if len(program.dense) else 1.5) * rank < size and not len(program.omega)
     for a in range(size if low_rank else 0):
         i = face.free[a]
         diagonal = max(program.diagonal[i] + t * program.omega_diagonal[i], floor)
@@ -82,10 +82,10 @@ def _fill_block(program: Program, face: Face, size: int, t: float) -> None:
     free, rank = face.free, program.loadings.shape[1]
     for a in range(size):
         i, row = free[a], face.block[a]
-        if program.dense.size:
+        if len(program.dense):
             source = program.dense[i]
             for b in range(size):
-                row[b] = source[np.uint64(free[b])]
+                row[b] = source[free[b]]
         else:
             for b in range(a):
                 row[b] = face.block[b, a]
@@ -93,7 +93,7 @@ def _fill_block(program: Program, face: Face, size: int, t: float) -> None:
                 row[b] = dot(program.loadings[i], program.loadings[free[b]], 0, rank) if rank else 0.0
             row[a] += program.diagonal[i]
         copy(face.factor[a], row, size)
-        if program.omega.size:
+        if len(program.omega):
             for b in range(a, size):
                 face.factor[a, b] += t * program.omega[i, free[b]]
         else:
@@ -101,7 +101,7 @@ def _fill_block(program: Program, face: Face, size: int, t: float) -> None:
 
 
 @inner
-def solve(program: Program, face: Face, size: int, low_rank: bool, vector: Array) -> None:
+def solve(program: Program, face: Face, size: int, low_rank: bool, vector: View) -> None:
     """Apply H⁻¹ in place."""
     rank = program.loadings.shape[1]
     if low_rank:
@@ -125,14 +125,14 @@ def multiply_step(program: Program, face: Face, size: int, low_rank: bool) -> No
     else:
         combine(face.risk_step, face.block, face.in_order, step, size, size)
     for a in range(size):
-        total = 0.0 if program.omega.size else program.omega_diagonal[free[a]] * step[a]
-        for b in range(size if program.omega.size else 0):
+        total = 0.0 if len(program.omega) else program.omega_diagonal[free[a]] * step[a]
+        for b in range(size if len(program.omega) else 0):
             total += program.omega[free[a], free[b]] * step[b]
         face.doubt_step[a] = total
 
 
 @inner
-def reduce(face: Face, size: int, rows: int, limits: int, vector: Array) -> None:
+def reduce(face: Face, size: int, rows: int, limits: int, vector: View) -> None:
     """Take from a gradient its part along the limits. The rows' multipliers gather behind it."""
     for _ in range(2):  # the second pass removes the rounding of the first
         for j in range(limits):
@@ -140,7 +140,7 @@ def reduce(face: Face, size: int, rows: int, limits: int, vector: Array) -> None
 
 
 @inner
-def project(face: Face, size: int, limits: int, vector: Array) -> None:
+def project(face: Face, size: int, limits: int, vector: View) -> None:
     """Take from a step the part that would leave the limits."""
     for j in range(limits):
         add_scaled(vector, -dot(face.basis[j], vector, 0, size), face.images[j], 0, size)
@@ -169,6 +169,7 @@ def impose(program: Program, face: Face, size: int, low_rank: bool, limits: int,
 @inner
 def impose_rows(program: Program, point: Point, face: Face, size: int, low_rank: bool) -> int:
     """Start the basis with the rows that are held, equalities first. Returns its length."""
+    keep_small()
     rows, first, limits = len(program.rows), len(program.rows) - len(program.centres), 0
     clear(face.pinned, size + rows)
     for r in range(rows):

@@ -145,7 +145,7 @@ def feasible_point(program: Program) -> np.ndarray:
         kappa=0.0,
         lower=np.append(program.lower, extra),
         upper=np.append(program.upper, extra + np.inf),
-        rows=np.hstack([program.rows, np.diag(np.sign(gaps))[:, broken]]),
+        rows=np.ascontiguousarray(np.hstack([program.rows, np.diag(np.sign(gaps))[:, broken]])),
         centres=np.hstack([program.centres, np.zeros((len(program.centres), len(broken)))]),
         prices=np.zeros(len(gaps)),
     )

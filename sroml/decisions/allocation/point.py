@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from sroml.decisions.allocation.algebra import Array, add_scaled, clear, combine, copy, dot, inner, largest
+from sroml.core.compiling import keep_small
+from sroml.core.views import View
+from sroml.decisions.allocation.algebra import add_scaled, clear, combine, copy, dot, inner, largest
 from sroml.decisions.allocation.program import Program
 from sroml.decisions.allocation.state import Point
 
@@ -27,8 +29,9 @@ def segment(program: Program, i: int, weight: float, rising: bool) -> tuple[floa
 
 
 @inner
-def settle(program: Program, point: Point, weights: Array, reach: float) -> None:
+def settle(program: Program, point: Point, weights: View, reach: float) -> None:
     """Go to `weights`, and fix each one that is within `reach` of a bound or a kink exactly there."""
+    keep_small()
     out, floors, ceilings, lower = point.weights, point.floor, point.ceiling, program.lower
     for i in range(len(weights)):
         weight = floor = ceiling = weights[i]
@@ -71,7 +74,7 @@ def measure_rows(program: Program, point: Point, reach: float, hold: bool) -> bo
 
 
 @inner
-def refresh(program: Program, point: Point, exposures: Array) -> float:
+def refresh(program: Program, point: Point, exposures: View) -> float:
     """Work out Qw and Ωw afresh. Returns wᵀΩw."""
     count, rank, held = len(program.lower), program.loadings.shape[1], 0
     weights, assets, amounts, doubt = point.weights, point.held, point.amounts, point.doubt
@@ -80,7 +83,7 @@ def refresh(program: Program, point: Point, exposures: Array) -> float:
             assets[held], amounts[held] = i, weights[i]
             held += 1
     clear(point.risk, count)
-    if program.dense.size and (rank == 0 or held < 2 * rank):
+    if len(program.dense) and (rank == 0 or held < 2 * rank):
         combine(point.risk, program.dense, point.held, point.amounts, held, count)
     elif rank:
         combine(exposures, program.loadings, point.held, point.amounts, held, rank)
@@ -88,7 +91,7 @@ def refresh(program: Program, point: Point, exposures: Array) -> float:
             point.risk[i] = program.diagonal[i] * point.weights[i] + dot(
                 program.loadings[i], exposures, 0, rank
             )
-    if program.omega.size:
+    if len(program.omega):
         combine(point.doubt, program.omega, point.held, point.amounts, held, count)
     else:
         diagonal = program.omega_diagonal
@@ -104,7 +107,7 @@ def norm_weight(program: Program, square: float) -> float:
 
 
 @inner
-def gradient_scale(program: Program, point: Point, forecast: Array) -> float:
+def gradient_scale(program: Program, point: Point, forecast: View) -> float:
     """The size of the terms in the gradient, over the assets in play. Tolerances are shares of it."""
     count, volatility = len(forecast), 0.0
     for i in range(count):
@@ -118,7 +121,7 @@ def gradient_scale(program: Program, point: Point, forecast: Array) -> float:
 
 
 @inner
-def residual(program: Program, point: Point, forecast: Array, t: float) -> float:
+def residual(program: Program, point: Point, forecast: View, t: float) -> float:
     """How fast the best move of one weight, or off one row's limit, would lower the Lagrangian.
 
     It is zero exactly at an optimum, whatever led there. Each move's rate is left in `rising` or `falling`.
@@ -157,6 +160,7 @@ def residual(program: Program, point: Point, forecast: Array, t: float) -> float
 @inner
 def release(program: Program, point: Point, least: float, worst: float, most: int) -> int:
     """Free the best `most` or so of the weights, and all rows, whose rate passes `least`. Counts them."""
+    keep_small()
     candidates, rises, falls = 0, point.rising, point.falling
     for i in range(len(program.lower)):
         if (rises[i] > least or falls[i] > least) and point.floor[i] == point.ceiling[i]:

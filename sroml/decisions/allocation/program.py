@@ -53,7 +53,7 @@ def linear_program(region: Region, costs: tuple[Distance, ...]) -> Program:
         ),
         lower=np.array(limits.lower, dtype=float),
         upper=np.array(limits.upper, dtype=float),
-        rows=limits.rows,
+        rows=np.ascontiguousarray(limits.rows),
         centres=limits.centres,
         row_lower=limits.row_lower,
         row_upper=limits.row_upper,

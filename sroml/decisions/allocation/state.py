@@ -1,4 +1,7 @@
-"""What the compiled solver keeps: the point reached, the face that it is on, and recent solutions."""
+"""What the compiled solver keeps: the point reached, the face that it is on, and recent solutions.
+
+Compiled code sees each of these tuples as a struct of views.
+"""
 
 import functools
 import threading
@@ -6,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sroml.decisions.allocation.algebra import Array
 from sroml.decisions.allocation.program import Program
 
+Array = np.ndarray
 SPARE_LIMITS = 24  # weights that a face can fix before it has to be factorised again
 
 
