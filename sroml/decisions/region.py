@@ -194,6 +194,8 @@ def _own_constraints(function: Callable[[Any], Any], w: Any) -> Sequence[Any]:
     for limit in limits:
         if not isinstance(limit, cp.Constraint):
             raise InputError(f"Constraints' function must return cvxpy constraints, not {limit!r}.")
+        if unset := [parameter.name() for parameter in limit.parameters() if parameter.value is None]:
+            raise InputError(f"The cvxpy parameter {unset[0]} in Constraints has no value; set its .value.")
         whole = any(v.attributes["boolean"] or v.attributes["integer"] for v in limit.variables())
         if whole or not limit.is_dcp():
             raise InputError(f"The constraint {limit} is not convex by cvxpy's rules; rewrite it.")

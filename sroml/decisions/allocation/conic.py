@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError
+from sroml.decisions.allocation.conditioning import largest_positions, vast_weight
 from sroml.decisions.allocation.program import Program
 from sroml.decisions.clarabel import solve_tightly
 from sroml.decisions.region import Region
@@ -20,13 +21,17 @@ def exact_optimum(program: Program, region: Region, forecast: np.ndarray) -> np.
     import cvxpy as cp
 
     unit = _unit(program) + np.abs(forecast).max() or 1.0
-    problem, weights = _problem(program, region, forecast / unit, unit)
+    problem, shares = _problem(program, region, forecast / unit, unit)
     if solve_tightly(problem) == cp.OPTIMAL:
-        return np.clip(weights.value, region.lower, region.upper)
+        return np.clip(program.size * shares.value, region.lower, region.upper)
     if problem.status in (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE):
+        cap = cp.abs(shares) <= vast_weight(program) / program.size
+        solve_tightly(cp.Problem(problem.objective, [*problem.constraints, cap]))
+        assets = "some assets" if shares.value is None else largest_positions(region.labels, shares.value)
         raise InputError(
-            "The allocation has no optimum for these forecasts: some position gains without limit. "
-            "Bound the weights, with sr.Box or sr.Leverage, or raise the risk aversion."
+            f"The allocation has no optimum for these forecasts: a position in {assets} gains without limit. "
+            "Bound the weights, with sr.Box or sr.Leverage, or give that position some risk: raise a risk "
+            "aversion of zero, or shrink a singular covariance towards its diagonal."
         )
     raise InputError(
         f"No solver could certify an optimal allocation (Clarabel's status: {problem.status}). "
@@ -41,26 +46,33 @@ def _unit(program: Program) -> float:
 
 
 def _problem(program: Program, region: Region, forecast: Any, unit: float) -> tuple[Any, Any]:
-    """The problem in cvxpy, with its loss divided by `unit`."""
-    import cvxpy as cp
+    """The problem in cvxpy and its variable: the weights over `program.size`. Gradients are in `unit`s.
 
-    weights = cp.Variable(len(program.lower))
+    Users' parameters count by their values.
+    """
+    import cvxpy as cp
+    from cvxpy.reductions import EvalParams
+
+    shares = cp.Variable(len(program.lower))
     risk: Any = 0.0
     if program.loadings.size:
-        risk = cp.sum_squares(program.loadings.T / unit**0.5 @ weights)
-        risk += cp.sum_squares(cp.multiply(np.sqrt(program.diagonal / unit), weights))
+        risk = cp.sum_squares(program.loadings.T / unit**0.5 @ shares)
+        risk += cp.sum_squares(cp.multiply(np.sqrt(program.diagonal / unit), shares))
     elif program.dense.any():
-        risk = cp.quad_form(weights, cp.psd_wrap(program.dense / unit))
-    loss = risk / 2 - forecast @ weights
+        risk = cp.quad_form(shares, cp.psd_wrap(program.dense / unit))
+    loss = program.size * risk / 2 - forecast @ shares
     if program.kappa and program.omega.size:
         values, vectors = np.linalg.eigh(program.omega)
         real = values > 1e-15 * len(values) * values[-1]
-        loss += cp.norm(program.kappa / unit * (vectors[:, real] * np.sqrt(values[real])).T @ weights)
+        loss += cp.norm(program.kappa / unit * (vectors[:, real] * np.sqrt(values[real])).T @ shares)
     elif program.kappa:
-        loss += cp.norm(cp.multiply(program.kappa / unit * np.sqrt(program.omega_diagonal), weights))
+        loss += cp.norm(cp.multiply(program.kappa / unit * np.sqrt(program.omega_diagonal), shares))
     if program.prices.any():
-        loss += program.prices[-1] / unit * program.rows[-1] @ cp.abs(weights - program.centres[-1])
-    return cp.Problem(cp.Minimize(loss), region.constraints(weights)), weights
+        loss += (
+            program.prices[-1] / unit * program.rows[-1] @ cp.abs(shares - program.centres[-1] / program.size)
+        )
+    limits, _ = EvalParams().apply(cp.Problem(cp.Minimize(0), region.constraints(program.size * shares)))
+    return cp.Problem(cp.Minimize(loss), limits.constraints), shares
 
 
 class ConicSolver:
@@ -73,13 +85,13 @@ class ConicSolver:
         self.program, self.region, self.unit = program, region, _unit(program) or 1.0
         self.fallbacks = 0
         forecast = cp.Parameter(len(program.lower))
-        problem, weights = _problem(program, region, forecast, self.unit)
+        problem, shares = _problem(program, region, forecast, self.unit)
         tolerances = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-12)
         tolerances |= dict.fromkeys(("reduced_tol_gap_abs", "reduced_tol_gap_rel", "reduced_tol_feas"), 1e-9)
         settings = {"solver": "ipm", "ipm_settings": tolerances}
         with torch.inference_mode(False):
             self._layer: Any = CvxpyLayer(
-                problem, [forecast], [weights], solver="MOREAU", solver_args=settings
+                problem, [forecast], [shares], solver="MOREAU", solver_args=settings
             )
         self.lock = threading.Lock()  # Moreau's solver serves one thread at a time, in both directions
 
@@ -90,7 +102,7 @@ class ConicSolver:
         """Moreau's weights, with their graph, and the same after checking."""
         with self.lock, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Batch size has changed")
-            (raw,) = self._layer(forecasts / self.unit)
+            raw = self.program.size * self._layer(forecasts / self.unit)[0]
             status = self._layer.ctx.solver_ctx.get_torch_solver("cpu").info.status
         solved = [state.name in ("Solved", "AlmostSolved") for state in status]
         weights, region, slack = raw.detach().numpy().copy(), self.region, 1e-8 * self.program.size
@@ -121,12 +133,19 @@ class _Checked(torch.autograd.Function):
             return torch.autograd.grad(ctx.raw, ctx.forecasts, gradients, retain_graph=True)[0], None
 
 
+def own_constraints(region: Region) -> tuple[Any, list[Any]]:
+    """A cvxpy variable for the weights, set to zero, and users' constraints on it."""
+    import cvxpy as cp
+
+    weights = cp.Variable(len(region.labels), value=np.zeros(len(region.labels)))
+    return weights, replace(Region.everything(region.labels), custom=region.custom).constraints(weights)
+
+
 def with_linear_rows(region: Region) -> Region:
     """The region with users' constraints as plain rows, if they are all linear in the weights."""
     import cvxpy as cp
 
-    weights = cp.Variable(len(region.labels), value=np.zeros(len(region.labels)))
-    own = replace(Region.everything(region.labels), custom=region.custom).constraints(weights)
+    weights, own = own_constraints(region)
     plain = replace(region, custom=())
     for limit in own:
         linear = (

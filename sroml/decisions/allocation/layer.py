@@ -1,7 +1,8 @@
 """The allocation layer: what it accepts, and how a loss and a feasible set become a program."""
 
+import pickle
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, check_kind
 from sroml.core.labels import as_array, as_matrix, as_table, as_vector
-from sroml.decisions.allocation.conic import ConicSolver, with_linear_rows
+from sroml.decisions.allocation.conditioning import check_conditioning, vast_weight
+from sroml.decisions.allocation.conic import ConicSolver, own_constraints, with_linear_rows
 from sroml.decisions.allocation.covariance import FactorCovariance
 from sroml.decisions.allocation.program import Program, linear_program, with_distrust, with_risk
 from sroml.decisions.feasible_sets import FeasibleSet
@@ -82,11 +84,45 @@ class AllocationLayer(Declaration):
         values = forecasts.detach().numpy()
         if not np.isfinite(values).all():
             as_table(values, "forecasts", self.labels)  # names the row and the asset
-        return self._solver(forecasts)
+        return (self._at_current_values() if self._parameters else self)._allocate(forecasts)
+
+    def _allocate(self, forecasts: Tensor) -> Tensor:
+        weights = self._solver(forecasts)
+        if self._vast_weight < np.inf:
+            values = weights.detach().numpy()
+            if len(vast := values[np.abs(values).max(1) > self._vast_weight]):
+                check_conditioning(self._program, self.labels, vast)
+        return weights
+
+    def _at_current_values(self) -> Self:
+        """A copy built on the values that users' cvxpy parameters have now. It is kept until they change."""
+        key = pickle.dumps([parameter.value for parameter in self._parameters])
+        built_for, layer = self.__dict__.get("_latest", (None, self))
+        if key != built_for:
+            self._set(_latest=(key, layer := self._with()))
+        return layer
+
+    @cached_property
+    def _declared_region(self) -> Region:
+        return self.feasible_set.region(self.labels, self.holdings)
+
+    @cached_property
+    def _own_constraints(self) -> list[Any]:
+        return own_constraints(self._declared_region)[1] if self._declared_region.custom else []
+
+    @cached_property
+    def _parameters(self) -> list[Any]:
+        return [parameter for limit in self._own_constraints for parameter in limit.parameters()]
+
+    @cached_property
+    def _vast_weight(self) -> float:
+        if np.isfinite(self._region.box).all():
+            return np.inf
+        return vast_weight(self._program, self._own_constraints if self._region.custom else ())
 
     @cached_property
     def _region(self) -> Region:
-        region = self.feasible_set.region(self.labels, self.holdings)
+        region = self._declared_region
         if region.cardinality is not None:
             raise InputError(
                 "MaxHoldings is not convex, so the allocation layer cannot take it. "

@@ -191,6 +191,14 @@ def test_units_do_not_matter(returns, wealth):
     assert layer._solver.fallbacks == 0
 
 
+def test_units_do_not_matter_to_the_conic_solver():
+    limits = sr.Box(0, 1e7) & sr.Budget(1e7) & sr.Constraints(lambda w: cp.norm(w) <= 0.25e7)
+    costs = sr.TransactionCost(0.002)
+    layer = AllocationLayer(sr.MeanVariance(1e-6, 0.25) + costs, limits, market(), 1e7 * HOLDINGS)
+    expected = AllocationLayer(LOSS + costs, sr.Simplex() & BALL, market(), HOLDINGS)(forecasts(2))
+    np.testing.assert_allclose(layer(forecasts(2)) / 1e7, expected, atol=1e-6)
+
+
 def test_a_row_that_fails_its_check_goes_to_the_outside_solver(monkeypatch):
     expected, layer, solve = simplex_layer()(forecasts(2)), simplex_layer(), active_set.minimise
 
@@ -210,6 +218,80 @@ def test_a_row_that_fails_its_check_goes_to_the_outside_solver(monkeypatch):
 def test_an_unbounded_problem_is_refused(limits):
     with pytest.raises(sr.InputError, match="gains without limit"):
         AllocationLayer(sr.MeanVariance(0), limits, market())(forecasts(1))
+
+
+def twins(noise):
+    """The covariance of three assets and a near copy of the first, and forecasts that favour the copy."""
+    rng = np.random.default_rng(3)
+    returns = pd.DataFrame(rng.normal(0, 0.02, (300, 3)), columns=["oil", "gas", "tin"])
+    returns["crude"] = returns["oil"] + noise * rng.normal(size=300)
+    return returns.cov(), pd.Series([1e-3, 1e-3, 1e-3, 1.02e-3], returns.columns)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-10, 1e-7, 1e-5])
+@pytest.mark.parametrize("wealth", [1, 1e6])
+@pytest.mark.parametrize("conic", [False, True])
+def test_vast_weights_from_a_singular_covariance_are_refused_by_name(noise, wealth, conic):
+    (sigma, mean), limits = twins(noise), sr.Budget(wealth)
+    limits = limits & sr.Constraints(lambda w: cp.norm(w[1:3]) <= wealth) if conic else limits
+    with pytest.raises(sr.InputError, match=r"in ('oil', 'crude'|'crude', 'oil')(, whose| gains)"):
+        AllocationLayer(sr.MeanVariance(10 / wealth), limits, sigma)(mean)
+
+
+def test_vast_weights_from_too_few_factors_or_from_riskless_assets_are_refused():
+    for covariance in (
+        FactorCovariance(np.full(COUNT, 1e-13), market().factors),
+        np.diag([1e-2, 1e-13, 1e-13]),
+    ):
+        layer = AllocationLayer(sr.MeanVariance(10), sr.Budget(1), covariance)
+        with pytest.raises(sr.InputError, match="singular"):
+            layer(forecasts(2, len(layer.labels)))
+
+
+@pytest.mark.parametrize(
+    ("limits", "weight"),
+    [
+        (sr.Box(-1e4, 1e4), 1e4),
+        (sr.Leverage(2e4), 1e4),
+        (sr.Constraints(lambda w: w[3] <= 1e4), 1e4),
+        (sr.Constraints(lambda w: cp.norm(w) <= 1e4), 1e4 / 2**0.5),
+    ],
+)
+def test_limits_make_a_singular_covariance_usable(limits, weight):
+    sigma, mean = twins(1e-9)
+    weights = AllocationLayer(sr.MeanVariance(10), sr.Budget(1) & limits, sigma)(mean)
+    np.testing.assert_allclose(weights[["crude", "oil"]], [weight, -weight], rtol=1e-3)
+
+
+def test_copies_with_the_same_forecast_share_one_position():
+    sigma, mean = twins(0)
+    weights = AllocationLayer(sr.MeanVariance(10), sr.Budget(1), sigma)(mean.clip(upper=1e-3))
+    minimum = np.linalg.solve(sigma.iloc[:3, :3], np.ones(3))
+    np.testing.assert_allclose(weights.groupby([0, 1, 2, 0]).sum(), minimum / minimum.sum(), atol=1e-8)
+
+
+def test_large_weights_from_a_sound_covariance_are_returned():
+    sigma, mean = market().to_numpy(), forecasts(1)[0]
+    tilt, minimum = np.linalg.solve(1e-7 * sigma, np.stack([mean, np.ones(COUNT)], 1)).T
+    weights = AllocationLayer(sr.MeanVariance(1e-7), sr.Budget(1), sigma)(mean)
+    np.testing.assert_allclose(weights, tilt + (1 - tilt.sum()) * minimum / minimum.sum(), rtol=1e-6)
+    assert np.abs(weights).max() > 1e7
+
+
+@pytest.mark.parametrize("limit", [lambda w, a: cp.norm(w) <= a, lambda w, a: w <= a * a])
+def test_a_cvxpy_parameter_counts_with_its_current_value(limit):
+    def layer_with(cap):
+        return AllocationLayer(LOSS, sr.Simplex() & sr.Constraints(lambda w: limit(w, cap)), market())
+
+    cap = cp.Parameter(nonneg=True, name="cap")
+    with pytest.raises(sr.InputError, match=r"parameter cap .* has no value"):
+        layer_with(cap)
+    cap.value = 0.2
+    layer, answers = layer_with(cap), []
+    for cap.value in 0.2, 0.25:
+        answers.append(layer(forecasts(2)))
+        np.testing.assert_allclose(answers[-1], layer_with(cap.value)(forecasts(2)), atol=1e-8)
+    assert np.abs(answers[0] - answers[1]).max() > 0.01
 
 
 def test_labels_are_matched_by_name_and_inputs_are_kept():
