@@ -3,6 +3,7 @@
 import numpy as np
 
 _SHORTEST_HALT = 5  # rows; a holiday weekend is shorter
+_LEAST_MOVES = 20  # that show how risky an asset is
 _LEAST_LOSING = 0.05  # the share of its moves that a risky asset loses on, and a bill does not
 
 
@@ -32,15 +33,20 @@ def without_halts(
     known = ~np.isnan(moves)
     counts = known.sum(0).clip(1)
     means = np.nansum(moves, 0) / counts
-    scores = np.nan_to_num(moves - means)
-    scores /= np.sqrt(np.square(scores).sum(0) / counts).clip(1e-300)
+    deviations = np.sqrt(np.square(np.nan_to_num(moves - means)).sum(0) / counts)
+    scores = np.nan_to_num(moves - means) / deviations.clip(1e-300)
+    seasoned = counts >= _LEAST_MOVES
     for asset in np.flatnonzero(halts.any(0)):
-        traded, rows = known[:, asset], np.flatnonzero(halts[:, asset])
-        market = (scores.sum(1) - scores[:, asset]) / (known.sum(1) - traded).clip(1)
-        own = moves[traded, asset] - means[asset]
+        # One that has hardly traded is taken to be like the riskiest of the others.
+        model = asset if seasoned[asset] or not seasoned.any() else (deviations * seasoned).argmax()
+        traded, rows = known[:, model], np.flatnonzero(halts[:, asset])
+        market = (scores.sum(1) - scores[:, model]) / (known.sum(1) - traded).clip(1)
+        own = moves[traded, model] - means[model]
         beta = own @ market[traded] / max(market[traded] @ market[traded], 1e-300)
         surprises = np.resize((own - beta * market[traded])[::-1], len(rows))  # the latest first
-        filled[rows, asset] = means[asset] + beta * market[rows - len(returns)] + surprises - surprises.mean()
+        # Its own mean would be counted as evidence twice.
+        mean = np.median(means[seasoned]) if seasoned.any() else means[asset]
+        filled[rows, asset] = mean + beta * market[rows - len(returns)] + surprises - surprises.mean()
     return filled
 
 

@@ -29,6 +29,7 @@ from sroml.generators.rollout import Rollout
 from sroml.generators.screen import Screen, draws_to_screen, judge, rows_to_screen
 
 MOST_OUTCOMES = 5_000
+_NOTABLE_SHORTFALL = 0.01  # of a regression below zero, on average, in standard deviations
 
 
 class Prepared(NamedTuple):
@@ -120,9 +121,12 @@ class FittedModel(Rollout):
         check_positional(covariates, outcomes)
         rows = rows_at(covariates, table.index).set_axis(table.index)
         known = Covariates.learn(as_covariates(covariates), rows)
-        floors = np.where(model._amounts & (spread > 0), model._standardised(0 * spread), -np.inf)
-        slopes, spread_slopes, targets = regress(known.features(rows), known.sources, inputs, floors)
-        model = model._learned(0, {"slopes": slopes, "spread_slopes": spread_slopes}, {})
+        features, zero = known.features(rows), np.where(spread > 0, model._standardised(0 * spread), -np.inf)
+        floors = np.where(model._amounts, zero, -np.inf)
+        slopes, spread_slopes, targets = regress(features, known.sources, inputs, floors)
+        sinking = model._unsigned & ((zero - features @ slopes.T).clip(0).mean(0) > _NOTABLE_SHORTFALL)
+        marks = {"sinking": sinking} if sinking.any() else {}
+        model = model._learned(0, {"slopes": slopes, "spread_slopes": spread_slopes}, marks)
         return model._with(covariates=known), Prepared(inputs, targets)
 
     def _training_table(self, outcomes: Any) -> pd.DataFrame:
@@ -179,6 +183,10 @@ class FittedModel(Rollout):
         check_labels(pd.Index(self.nonnegative), labels, "nonnegative", partial=True)
         return amounts | labels.isin(self.nonnegative)
 
+    @cached_property
+    def _unsigned(self) -> np.ndarray:
+        return (self._kinds == "") & (self._table.to_numpy() >= 0).all(0) & (self.nonnegative is None)
+
     def _with_marks(self) -> Self:
         """The model with the constants that mark its outcomes' kinds, once the data have borne those out."""
         table, returns = self._table, self._kinds == "returns"
@@ -189,8 +197,7 @@ class FittedModel(Rollout):
                 "amounts, or nonnegative. Correct the data, or declare them with kind='values'."
             )
         check_returns(table.loc[:, returns], "The training data, which is declared to be returns,")
-        unsigned = (self._kinds == "") & ~negative & (self.nonnegative is None)
-        marks = {"returns": returns, "amounts": self._amounts, "unsigned": unsigned}
+        marks = {"returns": returns, "amounts": self._amounts, "unsigned": self._unsigned}
         model = self._with(constants={name: x for name, x in self.constants.items() if name not in marks})
         return model._learned(self.latent_dim, {}, {name: x for name, x in marks.items() if x.any()})
 
@@ -204,9 +211,16 @@ class FittedModel(Rollout):
         return model._learned(self.latent_dim, {}, model._constants_of_returns())
 
     def check_estimates(self) -> None:
-        if self.training is None or not self._unsure_returns.any():
+        labels = self._history(None).columns
+        if (
+            "sinking" in self.constants
+            and (sinking := self.constants["sinking"].cpu().numpy() * self._unsigned).any()
+        ):
+            raise kind_needed(
+                labels[sinking > 0], "they were never negative, but their covariates predict it"
+            )
+        if not len(unsure := labels[self._unsure_returns]):
             return
-        unsure = self.training.columns[self._unsure_returns]
         if self.repeat is not None:
             raise kind_needed(unsure, "some stood still for a while, as the returns of a halted asset do")
         theirs = Generator._declared(self, unsure)._constants_of_returns()

@@ -160,10 +160,15 @@ class Generator(Declaration):
         """The model with these outcomes, which had no kind, as returns."""
         return self._with(kinds=dict.fromkeys(returns, "returns") | self.kinds)
 
-    def check_estimates(self) -> None:
-        """Ask for the kind if returns would be estimated otherwise, which a decision would feel."""
+    @property
+    def may_have_amounts(self) -> bool:
+        """Whether some outcome has no kind and was never negative, so that a draw below zero needs one."""
+        return False
 
-    def _check_kinds(self, x: Tensor | None, horizon: int, compound: bool | None = None) -> None:
+    def check_estimates(self) -> None:
+        """Ask for the kind if one would have changed the estimates, and so a decision."""
+
+    def check_kinds(self, x: Tensor | None, horizon: int, compound: bool | None = None) -> None:
         """Ask for the kind if it would change the outcomes in any of the contexts `x` (B, ...)."""
         if horizon == 1 or compound is not None:
             return
@@ -182,7 +187,7 @@ class Generator(Declaration):
     def condition(self, context: Any = None, covariates: Any = None, horizon: int = 1) -> Tensor | None:
         """Check one date's context and covariates, and turn them into the `x` of `generate`."""
         x = self._context(context, covariates, horizon)
-        self._check_kinds(batch_of_one(x), horizon)
+        self.check_kinds(batch_of_one(x), horizon)
         return x
 
     def condition_on(
@@ -263,7 +268,7 @@ class Generator(Declaration):
         """
         model, horizon = self.declared_by(context), check_count(horizon, "horizon")
         x = batch_of_one(model._context(context, covariates, horizon))
-        model._check_kinds(x, horizon, compound)
+        model.check_kinds(x, horizon, compound)
         if isinstance(draws, Tensor | np.ndarray):
             given = as_table(draws, "draws", pd.RangeIndex(horizon * self.latent_dim))
             latent = Latent(torch.tensor(given.to_numpy(), device=self._device))

@@ -130,8 +130,8 @@ class GenerativeModel(Generator):
         z = self.noise(_TYPICAL_DRAWS, independent=True).values
         return self._run(self._split(self.theta[None]), z, x, 1)[0].cpu().numpy()
 
-    def _check_kinds(self, x: Tensor | None, horizon: int, compound: bool | None = None) -> None:
-        super()._check_kinds(x, horizon, compound)
+    def check_kinds(self, x: Tensor | None, horizon: int, compound: bool | None = None) -> None:
+        super().check_kinds(x, horizon, compound)
         if (self.kind is not None or self.kinds) and "_has_fitting_units" not in vars(self):
             rows = self._typical_rows(x)
             returns = self.kinds_of(self._labels(rows.shape[1])) == "returns"

@@ -46,8 +46,8 @@ class Rollout(Generator):
     device: str = field(default="cpu", init=False)
     parameters: Tensors = field(default_factory=dict, init=False, repr=False)
     # "centre" and "spread" standardise. Where there are any, "returns" marks the outcomes that can be halted,
-    # "amounts" those that are rectified, "unsigned" those that may or may not be amounts, and "floor" has
-    # the values at which outcomes are simply cut off.
+    # "amounts" those that are rectified, "unsigned" those that may or may not be amounts, and "sinking" those
+    # of them that were regressed below zero. "floor" has the values at which outcomes are simply cut off.
     constants: Tensors = field(default_factory=dict, init=False, repr=False)
     covariates: Covariates | None = field(default=None, init=False, repr=False)
 
@@ -160,7 +160,7 @@ class Rollout(Generator):
             others = known.rows_ahead(covariates, table.index, horizon, rest)
         ahead = known.features_of_states(states.to(self._device, torch.float64), variables, others).flatten(1)
         x = torch.cat([ahead.new_tensor(self._state_after(table)).expand(len(states), -1), ahead], 1)
-        self._check_kinds(x, horizon)
+        self.check_kinds(x, horizon)
         return x
 
     def _history(self, history: Any) -> pd.DataFrame:
@@ -202,20 +202,24 @@ class Rollout(Generator):
 
     # Kinds.
 
+    @property
+    def may_have_amounts(self) -> bool:
+        return "unsigned" in self.constants
+
     def _typical_rows(self, x: Tensor | None) -> np.ndarray:
         return self._history(None).to_numpy()
 
     @torch.no_grad()
-    def _check_kinds(self, x: Tensor | None, horizon: int, compound: bool | None = None) -> None:
-        super()._check_kinds(x, horizon, compound)
-        if "unsigned" in self.constants:
+    def check_kinds(self, x: Tensor | None, horizon: int, compound: bool | None = None) -> None:
+        super().check_kinds(x, horizon, compound)
+        if self.may_have_amounts:
             latent = self.noise(_SIGN_DRAWS, horizon, purpose="sign", independent=True)
             for part in [None] if x is None else x.split(_CONTEXTS_AT_ONCE):
                 theta = self.theta.expand(1 if part is None else len(part), -1)
                 self._check_sign(self.generate(theta, latent, part, horizon).values)
 
     def _check_sign(self, draws: Tensor) -> None:
-        if "unsigned" in self.constants:
+        if self.may_have_amounts:
             below = draws < -_NOTABLE_DEPTH * draws.std(-2, correction=0, keepdim=True)
             shares = below.double().mean(-2).view(-1, draws.shape[-1]).amax(0) * self.constants["unsigned"]
             if shares.max() > _NOTABLE_SHARE:

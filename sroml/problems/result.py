@@ -65,6 +65,8 @@ class Result(Declaration):
                     found = {field.name: getattr(answer, field.name) for field in fields(answer)[2:]}
                     decision = pd.Series(answer.decision + 0.0, compiled.labels, name="decision")
                     results.append(cls(decision=decision, context=x, barred=absent, **found, **shared))
+                    if problem.rho and compiled.model.may_have_amounts:
+                        results[-1].worst_model.check_kinds(x, options.horizon)
         return results
 
     @property

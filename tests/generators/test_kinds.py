@@ -150,6 +150,12 @@ def test_a_halted_asset_keeps_its_risk(generator, returns):
         generator.fit(table).check_estimates()
 
 
+def test_an_asset_that_has_hardly_traded_is_like_the_riskiest(returns):
+    table = halted(returns, slice(4, None))
+    spreads = sr.Gaussian(kind="returns").fit(table).sample(draws=4000).std()
+    assert pytest.approx(spreads.B, rel=0.2) == spreads.C
+
+
 def test_a_halt_after_the_fit_is_no_calm_but_zero_rates_and_sales_are_real(returns):
     model = sr.FilteredBootstrap("ewma", kind="returns").fit(returns[:300])
     assert model.sample(halted(returns, slice(300, None))).C.std() > 0.6 * model.sample(returns).C.std()

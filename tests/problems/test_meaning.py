@@ -79,6 +79,17 @@ def test_a_quarters_order_of_a_spare_part(generator):
     assert order == pytest.approx(poisson.ppf(0.75, 90 * sales.part.mean()), abs=0.7)
 
 
+def test_a_sign_is_asked_for_where_only_the_ball_or_other_dates_reach_zero():
+    stream = np.random.default_rng(0)
+    problem = ORDERS.under(sr.Gaussian().fit(stream.poisson(12, 400)))
+    assert problem.robust_to(sr.Ambiguity(sr.L2Ball(), 0.1)).solve().converged
+    with pytest.raises(sr.InputError, match=r"never negative.*kind="):
+        problem.robust_to(sr.Ambiguity(sr.L2Ball(), 8)).solve()
+    sun = stream.normal(size=400)
+    with pytest.raises(sr.InputError, match=r"covariates predict it.*kind="):
+        ORDERS.under(sr.Gaussian().fit(stream.poisson(100 * sun.clip(0)), sun)).solve(covariates=[3.0])
+
+
 def test_bills_compound_under_any_loss_that_declares_them():
     bills = pd.DataFrame(np.random.default_rng(0).uniform(0.004, 0.008, (200, 2)))
     model, earning = sr.Gaussian().fit(bills), sr.Loss(lambda w, y: -(y @ w))
