@@ -289,10 +289,10 @@ class Rollout(Generator):
 
     def _drawn(self, row: RowDistribution, shock: Tensor, matched: bool) -> Tensor:
         noise = shock @ row.factor.mT
-        values = row.location + noise if row.scale is None else row.location.addcmul(row.scale, noise)
-        if "amounts" in self.constants:
-            amounts = self._rectified(row, noise, matched)
-            values = amounts if self._all_amounts else amounts.where(self.constants["amounts"] > 0, values)
+        values = self._rectified(row, noise, matched) if "amounts" in self.constants else None
+        if values is None or not self._all_amounts:
+            free = row.location + noise if row.scale is None else row.location.addcmul(row.scale, noise)
+            values = free if values is None else values.where(self.constants["amounts"] > 0, free)
         values = self._natural(values if row.floor is None else values.maximum(row.floor))
         return values.clamp(min=self.constants["floor"]) if "floor" in self.constants else values
 
@@ -301,7 +301,7 @@ class Rollout(Generator):
         tiny = 1e-40  # lets an outcome with no noise keep its mean and a gradient
         size = (row.factor.square().sum(-1).unsqueeze(1) + tiny).sqrt()
         offset, slope = self._rectifier(row.location, size if row.scale is None else row.scale * size + tiny)
-        amounts = offset.addcmul(slope / size, noise).relu()
+        amounts = offset.addcmul(slope / size, noise).relu_()
         if not matched:
             return amounts
         due, drawn = row.location.relu().mean(1, keepdim=True), amounts.mean(1, keepdim=True)
