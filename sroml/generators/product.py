@@ -19,7 +19,7 @@ def multiply(out: View, left: View, right: View, transposed: bool, keep: bool) -
     (rows, columns), zero, numbers = out.shape, cast(out, 0.0), flat(left)
     down, across = (1, left.strides[0]) if transposed else (left.strides[0], 1)
     zeros = fill(zero)
-    whole, eights = columns - columns % width(zeros), rows - rows % 8
+    whole, eights, fours = columns - columns % width(zeros), rows - rows % 8, rows - rows % 4
     for j in range(0, whole, width(zeros)):
         for i in range(0, eights, 8):  # eight running sums keep the processor busy
             a = b = c = d = e = f = g = h = zeros
@@ -37,12 +37,21 @@ def multiply(out: View, left: View, right: View, transposed: bool, keep: bool) -
             for k in range(len(right)):
                 a = more(a, fill(numbers[i * down + k * across]), load(right[k], j))
             _put(out[i], j, a, keep)
-    for j in range(whole, columns):
-        for i in range(rows):
-            number = out[i, j] if keep else zero
+    for j in range(whole, columns):  # the columns that fill no vector
+        for i in range(0 if keep else rows):
+            out[i, j] = zero
+        for i in range(0, fours, 4):
+            p, q, r, s = out[i, j], out[i + 1, j], out[i + 2, j], out[i + 3, j]
             for k in range(len(right)):
-                number += numbers[i * down + k * across] * right[k, j]
-            out[i, j] = number
+                y, at = right[k, j], i * down + k * across
+                p, q = p + numbers[at] * y, q + numbers[at + down] * y
+                r, s = r + numbers[at + 2 * down] * y, s + numbers[at + 3 * down] * y
+            out[i, j], out[i + 1, j], out[i + 2, j], out[i + 3, j] = p, q, r, s
+        for i in range(fours, rows):
+            p = out[i, j]
+            for k in range(len(right)):
+                p += numbers[i * down + k * across] * right[k, j]
+            out[i, j] = p
 
 
 @register_jitable(forceinline=True)
