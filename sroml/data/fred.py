@@ -7,7 +7,7 @@ import pandas as pd
 
 from sroml.core.errors import check_count
 from sroml.core.timeline import usual_step
-from sroml.data.files.cells import Options
+from sroml.data.files.cells import ReadOptions
 from sroml.data.files.table import read_table
 
 _USUAL_LAG = 2  # a figure comes out during the next period, and so is known when the one after begins
@@ -30,7 +30,7 @@ def read_fred(path: Any, series: str | None = None, *, lag: int | None = None, *
     """
     if lag is not None:
         check_count(lag, "lag", least=0, most=1000)
-    table = read_table(path, Options(**options))
+    table = read_table(path, ReadOptions(**options))
     columns = table.numeric_columns() if series is None else [table.find(series, "series")]
     values = table.in_order(table.numbers(columns))
     return (values if lag == 0 else _as_known(values, lag)).squeeze(axis=1)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sroml.core.errors import InputError
 from sroml.core.kinds import marked_as_returns
-from sroml.data.files.cells import Options, Sheet, key
+from sroml.data.files.cells import ReadOptions, Sheet, key
 from sroml.data.files.dates import looks_dated
 from sroml.data.files.table import Table, date_column, read_sheet
 
@@ -32,7 +32,7 @@ def read_french(path: Any, table: str | int = 0, **options: Any) -> pd.DataFrame
             table is the value-weighted returns, or the factors.
         options: Those of `read_prices`, such as `decimal` and `sheet`.
     """
-    settings = Options(**options)
+    settings = ReadOptions(**options)
     titles, tables = _split(read_sheet(path, settings), settings)
     position = _choose(titles, table, tables[0].source)
     chosen = tables[position]
@@ -84,7 +84,7 @@ def _names(header: str, ends: list[int]) -> list[str]:
     return [" ".join(word[0] for word in compress(words, places == place)) for place in range(len(ends))]
 
 
-def _split(sheet: Sheet, options: Options) -> tuple[list[str], list[Table]]:
+def _split(sheet: Sheet, options: ReadOptions) -> tuple[list[str], list[Table]]:
     """Each run of dated rows is a table. The row above it is its header, and those above that its title."""
     sheet, column = (
         (_fixed_width(sheet), 0) if sheet.separator == " " else (sheet, date_column(sheet, options))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, listing
-from sroml.data.files.cells import Options
+from sroml.data.files.cells import ReadOptions
 from sroml.data.files.table import Table, read_table
 
 PREDICTORS = ("dp", "ep", "bm", "ntis", "tbl", "tms", "dfy", "svar", "infl")
@@ -66,7 +66,7 @@ def read_goyal_welch(
         lag_inflation: Decides for infl alone. False leaves it in the month measured, to deflate returns with.
         options: Those of `read_prices`, such as `decimal` and `sheet`.
     """
-    table = read_table(path, Options(**options), usual_sheet="Monthly")
+    table = read_table(path, ReadOptions(**options), usual_sheet="Monthly")
     if table.names[table.date_column].lower() in ("yyyyq", "quarter", "yyyy", "year"):
         raise InputError(f"{table.source} is not monthly. Use the Monthly sheet, which starts with yyyymm.")
     names = [series] if isinstance(series, str) else list(PREDICTORS if series is None else series)

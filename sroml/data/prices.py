@@ -15,7 +15,7 @@ from sroml.core.frames import from_polars
 from sroml.core.kinds import marked_as_returns
 from sroml.core.labels import as_history, row_name
 from sroml.core.timeline import check_order
-from sroml.data.files.cells import Options
+from sroml.data.files.cells import ReadOptions
 from sroml.data.files.price_columns import check_not_one_asset, price_columns, with_assets
 from sroml.data.files.table import Table, read_table
 
@@ -54,7 +54,7 @@ def read_prices(
         sheet: The sheet of a workbook.
         encoding: The encoding of a text file, such as "cp1252" or "utf-16".
     """
-    options = Options(date, dayfirst, date_format, timezone, decimal, sheet, encoding)
+    options = ReadOptions(date, dayfirst, date_format, timezone, decimal, sheet, encoding)
     tables = []
     for name, path in _named_files(files):
         table = read_table(path, options)

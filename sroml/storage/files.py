@@ -56,7 +56,7 @@ def save(obj: Any, path: str | os.PathLike[str]) -> Path:
 
 
 def load(path: str | os.PathLike[str], /, *code: Any, **named: Any) -> Any:
-    """Read a file that `save` wrote. Nothing in it is run.
+    """Read a file that `save` wrote. It holds no code, so only what you hand over can run.
 
     Hand back any functions and classes of your own that the object used: `sr.load(path, my_loss, MyNet)`.
     If one is missing, the error gives the keyword for it, which also serves for a lambda or a new name.

@@ -22,7 +22,7 @@ MOST_BYTES = 2**29
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """The arguments that settle what a file leaves open."""
 
     date: str | None = None

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from sroml.core.errors import InputError
-from sroml.data.files.cells import Options, Sheet, key
+from sroml.data.files.cells import ReadOptions, Sheet, key
 from sroml.data.files.times import is_count, since_1970, spell_out, split_offset, time_of_day, without_clock
 
 # How month names begin in English, German, French, Spanish, Italian, Portuguese and Dutch.
@@ -45,7 +45,7 @@ def fits_format(cell: str, spelling: str) -> bool:
     return pd.notna(_as_spelled(pd.Series([split_offset(cell)[0]], dtype=object), spelling).iloc[0])
 
 
-def read_stamps(cells: pd.Series, sheet: Sheet, options: Options) -> pd.DataFrame:
+def read_stamps(cells: pd.Series, sheet: Sheet, options: ReadOptions) -> pd.DataFrame:
     """For cells that are indexed by line, the `local` time and its `offset` in hours from UTC, or NaN."""
     codes, distinct = cells.factorize()
     stamps = pd.DataFrame(map(split_offset, distinct), cells.index[~cells.duplicated()], ["local", "offset"])

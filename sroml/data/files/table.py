@@ -11,7 +11,7 @@ import pandas as pd
 
 from sroml.core.errors import InputError, listing, warn
 from sroml.core.labels import row_name
-from sroml.data.files.cells import Options, Sheet, is_broken, key, read_sheets
+from sroml.data.files.cells import ReadOptions, Sheet, is_broken, key, read_sheets
 from sroml.data.files.dates import fits_format, looks_dated, read_stamps, unformatted
 from sroml.data.files.numerals import is_missing, is_number, read_numbers
 from sroml.data.files.times import instants, is_count, named_zone
@@ -27,7 +27,7 @@ class Table:
     """Rows of text below a header. Columns are addressed by position, since names may repeat."""
 
     sheet: Sheet
-    options: Options
+    options: ReadOptions
     date_column: int
     header: int  # its line
     lines: list[int]
@@ -193,7 +193,7 @@ class Table:
         return values[real].sort_index()
 
 
-def read_table(path: Any, options: Options, usual_sheet: str | None = None) -> Table:
+def read_table(path: Any, options: ReadOptions, usual_sheet: str | None = None) -> Table:
     """The one dated table of a file."""
     sheet = read_sheet(path, options, usual_sheet)
     column = date_column(sheet, options)
@@ -208,7 +208,7 @@ def read_table(path: Any, options: Options, usual_sheet: str | None = None) -> T
     return Table(sheet, options, column, header, body)
 
 
-def read_sheet(path: Any, options: Options, usual: str | None = None) -> Sheet:
+def read_sheet(path: Any, options: ReadOptions, usual: str | None = None) -> Sheet:
     """The sheet asked for, or the usual one, or the only visible one with dates."""
     sheets = read_sheets(path, options.encoding)
     source, titles = sheets[0].source, listing((sheet.title for sheet in sheets), 20)
@@ -223,7 +223,7 @@ def read_sheet(path: Any, options: Options, usual: str | None = None) -> Sheet:
     return (dated or sheets)[0]
 
 
-def date_column(sheet: Sheet, options: Options) -> int:
+def date_column(sheet: Sheet, options: ReadOptions) -> int:
     columns = _dated_columns(sheet, options)
     if len(columns) > 1:
         raise InputError(
@@ -235,7 +235,7 @@ def date_column(sheet: Sheet, options: Options) -> int:
     return columns[0]
 
 
-def _why_no_dates(sheet: Sheet, options: Options) -> str:
+def _why_no_dates(sheet: Sheet, options: ReadOptions) -> str:
     rows = {line: row for line, row in sheet.rows.items() if len(row) > 1}
     if not sheet.rows:
         return "is empty"
@@ -260,7 +260,7 @@ def _why_no_dates(sheet: Sheet, options: Options) -> str:
     )
 
 
-def _date_names(options: Options) -> Callable[[str], bool]:
+def _date_names(options: ReadOptions) -> Callable[[str], bool]:
     return (_DATE_NAMES if options.date is None else {key(options.date)}).__contains__
 
 
@@ -279,7 +279,7 @@ def _is_note(row: list[str], column: int) -> bool:
     )
 
 
-def _dated_columns(sheet: Sheet, options: Options) -> list[int]:
+def _dated_columns(sheet: Sheet, options: ReadOptions) -> list[int]:
     """The columns headed as dates or, failing that, those that are mostly dates."""
     sample = [row for row in list(sheet.rows.values())[-_SAMPLE:] if re.search(r"\d", "".join(row))]
     headed = _headed(sheet, _date_names(options))
@@ -295,13 +295,13 @@ def _dated_columns(sheet: Sheet, options: Options) -> list[int]:
 
 
 def _mostly_dates(
-    rows: list[list[str]], column: int, options: Options, share: float, *, numbers: bool
+    rows: list[list[str]], column: int, options: ReadOptions, share: float, *, numbers: bool
 ) -> bool:
     hits = sum(len(row) > 1 and _is_date(_cell(row, column), options, numbers=numbers) for row in rows)
     return hits > 0 and hits >= share * len(rows)
 
 
-def _is_date(cell: str, options: Options, *, numbers: bool = True) -> bool:
+def _is_date(cell: str, options: ReadOptions, *, numbers: bool = True) -> bool:
     """With `numbers`, a year, a count of days or seconds and a formatted yyyymm pass too."""
     if options.date_format is not None:
         return (numbers or options.date_format != "%s") and fits_format(cell, options.date_format)
@@ -310,11 +310,11 @@ def _is_date(cell: str, options: Options, *, numbers: bool = True) -> bool:
     return looks_dated(unformatted(cell)) or is_count(cell) or bool(re.fullmatch(r"\d{4,5}", cell))
 
 
-def _starts_data(row: list[str], column: int, options: Options) -> bool:
+def _starts_data(row: list[str], column: int, options: ReadOptions) -> bool:
     return len(row) > 1 and _is_date(_cell(row, column), options)
 
 
-def _header(sheet: Sheet, lines: list[int], column: int, options: Options) -> int:
+def _header(sheet: Sheet, lines: list[int], column: int, options: ReadOptions) -> int:
     """Of the rows that name other columns, the last that names the dates too, or else just the last."""
     naming = [line for line in lines if any(sheet.rows[line][:column] + sheet.rows[line][column + 1 :])]
     complete = [line for line in naming[-2:] if _date_names(options)(key(_cell(sheet.rows[line], column)))]
