@@ -211,7 +211,7 @@ def check_weights(weights: np.ndarray, name: str) -> None:
     """Refuse weights that are plainly percentages, and name those that may be."""
     if np.abs(weights).sum() > _MOST_LEVERAGE:
         advice = "Give fractions of wealth, not percentages, so that 0.6 is 60%."
-        if abs(weights.sum() - 100) <= 1:
+        if weights.sum() > _MOST_LEVERAGE:  # only hedged positions are ever so large
             raise InputError(f"{name} has weights that add up to {weights.sum():.4g}. {advice}")
         warn(f"Some weights add up to over {_MOST_LEVERAGE} times wealth in size. {advice}")
 

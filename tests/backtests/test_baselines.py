@@ -74,8 +74,10 @@ def test_minimum_variance_takes_no_halted_asset_for_cash(returns, rows):
 def test_percentages_are_named(returns):
     with pytest.raises(sr.InputError, match=r"add up to 100.*not percentages"):
         sr.Strategy(lambda history: [60, 30, 10, 0]).backtest(returns, start="2024-03")
+    with pytest.raises(sr.InputError, match=r"add up to 70.*not percentages"):
+        sr.Strategy(lambda history: [40, 30, 0, 0]).backtest(returns, start="2024-03")
     with pytest.warns(sr.SromlWarning, match="not percentages"):
-        sr.Strategy(lambda history: [40, 30, 0, 0]).backtest(returns / 100, start="2024-03")
+        sr.Strategy(lambda history: [40, -30, 0, 0]).backtest(returns / 100, start="2024-03")
     with pytest.warns(sr.SromlWarning, match="may be in percent"):
         sr.EqualWeight().backtest(6 * returns, start="2024-03")
     sr.EqualWeight().backtest(sr.to_returns((1 + 6 * returns).cumprod()), start="2024-03")
