@@ -7,6 +7,7 @@ import pandas as pd
 
 from sroml.core.errors import InputError, listing
 from sroml.core.labels import as_array, check_labels, check_unique, row_name
+from sroml.core.month_ends import check_shifted
 from sroml.core.timeline import comparable, following_labels
 
 
@@ -55,6 +56,7 @@ def _aligned(covariates: Any, index: pd.Index, more: int) -> pd.DataFrame:
             raise InputError(f"covariates needs a row for each of {len(index)} outcomes, not {array.shape}.")
         return pd.DataFrame(array[: len(labels)], labels[: len(array)])
     check_unique(covariates.index, "the dates of covariates")
+    check_shifted(covariates)
     positions = comparable(covariates.index, index).get_indexer(labels)
     if (absent := positions[: len(index)] < 0).any():
         raise InputError(
@@ -62,4 +64,6 @@ def _aligned(covariates: Any, index: pd.Index, more: int) -> pd.DataFrame:
             "outcomes (with the same time zone), or drop those outcomes."
         )
     given = np.logical_and.accumulate(positions >= 0)
-    return pd.DataFrame(covariates).iloc[positions[given]].set_axis(labels[given])
+    table = pd.DataFrame(covariates).iloc[positions[given]].set_axis(labels[given])
+    table.attrs = {}  # they need no check on each date
+    return table

@@ -13,6 +13,7 @@ import pandas as pd
 from sroml.core.declaration import Declaration
 from sroml.core.errors import check_choice, check_count, check_number
 from sroml.core.kinds import marked_as_returns
+from sroml.core.month_ends import marked_as_month_ends
 from sroml.core.months import as_months
 from sroml.core.seeds import numpy_stream
 from sroml.data.panel import MOST_VALUES, Panel
@@ -75,7 +76,7 @@ def load_macro() -> pd.DataFrame:
         "svar": (french["MktRF"] ** 2).rolling(6).mean(),
         "trend": _compound(french["MktRF"], 12),
     }
-    return pd.DataFrame(macro).dropna()
+    return marked_as_month_ends(pd.DataFrame(macro).dropna())
 
 
 def load_firms() -> pd.DataFrame:

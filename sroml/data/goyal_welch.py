@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, listing
+from sroml.core.month_ends import marked_as_month_ends
 from sroml.data.files.cells import ReadOptions
 from sroml.data.files.table import Table, read_table
 
@@ -80,7 +81,7 @@ def read_goyal_welch(
     if not complete.any():
         empty = listing(values.columns[values.isna().all()]) or "them all"
         raise InputError(f"{table.source} has no month with {empty}. Ask for other series=.")
-    values = values.loc[complete.idxmax() :]
+    values = marked_as_month_ends(values.loc[complete.idxmax() :])
     return values[series] if isinstance(series, str) else values
 
 

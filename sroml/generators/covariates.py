@@ -11,6 +11,7 @@ from torch import Tensor
 from sroml.core.declaration import Declaration
 from sroml.core.errors import InputError, listing, warn
 from sroml.core.labels import as_array, check_unique, row_name
+from sroml.core.month_ends import check_shifted
 from sroml.core.timeline import comparable, following_labels, is_dated, oldest_first
 
 MOST_LEVELS = 500
@@ -155,6 +156,18 @@ class Covariates(Declaration):
         """Those among the names that took more than one value in training."""
         return [name for name in names if self.scales[name].any()]
 
+    def surprises(self, past: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """The memory (width,) and past shocks (rows, width) of these numeric covariates as AR(1)s."""
+        memory, shocks = np.zeros(self.width), np.zeros((max(len(past) - 1, 1), self.width))
+        for name, column in past.items():
+            gaps = (
+                np.nan_to_num((column - column.mean()).to_numpy(float, na_value=np.nan)) * self.scales[name]
+            )
+            place = np.flatnonzero(self.sources == self._order.index(name))[0]
+            memory[place] = _memory(gaps)
+            shocks[: len(past) - 1, place] = gaps[1:] - memory[place] * gaps[:-1]
+        return memory, shocks - shocks.mean(0)
+
     def _is_by_name(self, covariates: Any) -> bool:
         """A Series is a row, unless it is the model's only covariate through time."""
         if isinstance(covariates, pd.Series):
@@ -213,8 +226,11 @@ def forecast(past: pd.Series, count: int) -> np.ndarray:
         _numbers(past.iloc[-1:].to_numpy(), past.name, past.index[-1:]),
     )
     gaps = values - values.mean()
-    memory = gaps[1:] @ gaps[:-1] / max(gaps @ gaps, 1e-300)
-    return values.mean() + gaps[-1] * memory ** np.arange(count)
+    return values.mean() + gaps[-1] * _memory(gaps) ** np.arange(count)
+
+
+def _memory(gaps: np.ndarray) -> float:
+    return gaps[1:] @ gaps[:-1] / max(gaps @ gaps, 1e-300)
 
 
 def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.DataFrame:
@@ -235,6 +251,7 @@ def as_covariates(covariates: Any, names: Sequence[Any] | None = None) -> pd.Dat
         raise InputError(f"{_NAME} are empty. Leave covariates= out if there are none.")
     check_unique(covariates.columns, "the columns of the covariates")
     check_unique(covariates.index, "the dates of the covariates")
+    check_shifted(covariates)
     return (
         covariates.sort_index()
         if pd.api.types.is_integer_dtype(covariates.index)

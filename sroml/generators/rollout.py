@@ -25,6 +25,7 @@ from sroml.generators.regression import gain
 # A sign is worth asking about if this share of the draws is below zero by this much of their deviation.
 _NOTABLE_SHARE, _NOTABLE_DEPTH = 0.01, 0.05
 _SIGN_DRAWS, _CONTEXTS_AT_ONCE = 500, 64
+_SPARE_DIGITS = 1e4  # what is left of a normal draw times this is uniform, and independent of the draw
 
 
 class RowDistribution(NamedTuple):
@@ -48,6 +49,7 @@ class Rollout(Generator):
     # "centre" and "spread" standardise. Where there are any, "returns" marks the outcomes that can be halted,
     # "amounts" those that are rectified, "unsigned" those that may or may not be amounts, and "sinking" those
     # of them that were regressed below zero. "floor" has the values at which outcomes are simply cut off.
+    # "covariate_memory" and "covariate_shocks" are set by `with_forecast_errors`.
     constants: Tensors = field(default_factory=dict, init=False, repr=False)
     covariates: Covariates | None = field(default=None, init=False, repr=False)
 
@@ -243,7 +245,28 @@ class Rollout(Generator):
     def _rows(self, theta: Tensor, latent: Latent, x: Tensor | None, horizon: int) -> Iterator[Tensor]:
         shocks = self._shocks(latent).values.chunk(horizon, 1)
         matched = "amounts" in self.constants and is_matched(latent.values)
-        return self._roll(self._split(theta), *self._unpack(theta, x, horizon), shocks, matched)
+        state, features = self._unpack(theta, x, horizon)
+        if "covariate_shocks" in self.constants:
+            features = tuple(map(torch.add, features, self._forecast_errors(latent.values), strict=True))
+        return self._roll(self._split(theta), state, features, shocks, matched)
+
+    def with_forecast_errors(self, past: pd.DataFrame) -> Self:
+        """The same model where, after the first row, these covariates are given only as their `forecast`.
+
+        Each draw adds a path of that forecast's errors, made from whole rows of their past shocks.
+        """
+        assert self.covariates is not None
+        memory, shocks = (torch.from_numpy(x).to(self._device) for x in self.covariates.surprises(past))
+        return self._with(constants=self.constants | {"covariate_memory": memory, "covariate_shocks": shocks})
+
+    def _forecast_errors(self, z: Tensor) -> Iterator[Tensor]:
+        """The features' errors in each row ahead, (N, width). A draw's own noise picks its shocks."""
+        pool, matched = self.constants["covariate_shocks"], is_matched(z)
+        picks = (z[:, self.latent_dim :: self.latent_dim] * _SPARE_DIGITS).remainder(1) * len(pool)
+        yield (error := pool.new_zeros(1, pool.shape[1]))
+        for rows in picks.long().clamp(max=len(pool) - 1).T:
+            shocks = pool[rows] - pool[rows].mean(0) if matched else pool[rows]
+            yield (error := self.constants["covariate_memory"] * error + shocks)
 
     def _path(self, history: Any, covariates: Any, z: Tensor) -> tuple[pd.Index, Iterable[Tensor]]:
         table, theta, steps = self._history(history), self.theta[None], len(z)

@@ -19,7 +19,7 @@ from sroml.core.kinds import could_be_returns, kind_needed, kinds_by_label, mark
 from sroml.core.labels import as_history, row_name
 from sroml.core.timeline import check_positional
 from sroml.decisions.rebalancing import within_reach
-from sroml.generators.covariates import forecast
+from sroml.generators.covariates import Covariates, forecast
 from sroml.generators.fitted import FittedModel
 from sroml.problems.options import Options
 from sroml.problems.result import warn_unconverged
@@ -105,6 +105,9 @@ class ProblemRule(Rule):
     def _choices(self, situations: Sequence[Situation], options: Options) -> Iterator[Choice]:
         # A rule that needs holdings gets one date at a time.
         problem, contexts, barring, holdings = self.problem, [], [], None
+        if (past := self._unforeseen(situations[0])) is not None:
+            assert isinstance(problem.generator, FittedModel)
+            problem = problem._with(model=problem.generator.with_forecast_errors(past))
         for situation in situations:
             history, holdings = situation.history, situation.holdings
             known = history.columns if problem.generator.labels is None else problem.generator.labels
@@ -134,18 +137,31 @@ class ProblemRule(Rule):
         if used is None or given is None or situation.horizon == 1:
             return given
         table, today = used.among(given), len(situation.history)
+        rows = {name: [table[name].iloc[today]] * situation.horizon for name in table}
+        rows |= {name: table[name].iloc[today:] for name in self._foreseen(used, given)}
+        if (past := self._unforeseen(situation)) is not None:
+            rows |= {name: forecast(column, situation.horizon) for name, column in past.items()}
+        return rows
+
+    def _foreseen(self, used: Covariates, given: pd.DataFrame) -> pd.Index:
         is_known = given.columns.isin(known_among(self.known_ahead, given.columns))
-        foreseen = used.among(pd.DataFrame([is_known], columns=given.columns)).iloc[0]
-        unknown = used.changing(table.columns[~foreseen])
+        marks = used.among(pd.DataFrame([is_known], columns=given.columns))
+        return marks.columns[marks.iloc[0]]
+
+    def _unforeseen(self, situation: Situation) -> pd.DataFrame | None:
+        """The rows so far of the covariates that must be forecast over the horizon, if there are any."""
+        used, given = getattr(self.problem.generator, "covariates", None), situation.covariates
+        if used is None or given is None or situation.horizon == 1:
+            return None
+        table = used.among(given)
+        unknown = used.changing(table.columns.drop(self._foreseen(used, given)))
         if needed := [name for name in unknown if self.known_ahead is None or name in used.levels]:
             raise InputError(
                 f"The covariates {listing(needed)} change from row to row, and each decision is for "
                 f"{situation.horizon} rows. Name those whose later rows are known when deciding in "
                 "known_ahead= (True for all, False for none). Only numbers can be left out."
             )
-        rows = {name: [table[name].iloc[today]] * situation.horizon for name in table}
-        rows |= {name: table[name].iloc[today:] for name in table.columns[foreseen]}
-        return rows | {name: forecast(table[name].iloc[: today + 1], situation.horizon) for name in unknown}
+        return table[unknown].iloc[: len(situation.history) + 1] if unknown else None
 
     def score(self, decisions: pd.DataFrame, outcomes: pd.DataFrame, holdings: pd.DataFrame) -> Any:
         loss = less_costs(self.declared.loss) if self.is_portfolio else self.declared.loss
@@ -188,7 +204,7 @@ def backtest(
     if walk["costs"] is None:
         walk["costs"] = problem.loss.paid_rates(table.columns) if portfolio else 0
     if isinstance(walk["covariates"], pd.DataFrame | pd.Series):
-        walk["covariates"] = _with_categories(pd.DataFrame(walk["covariates"]))
+        walk["covariates"] = _with_categories(walk["covariates"])
     horizon = options.horizon if own_horizon else None
     rule = ProblemRule(
         problem,
@@ -230,7 +246,8 @@ def _is_portfolio(problem: Statement, kinds: pd.Series, past: pd.DataFrame) -> b
     return portfolio
 
 
-def _with_categories(covariates: pd.DataFrame) -> pd.DataFrame:
+def _with_categories(covariates: pd.DataFrame | pd.Series) -> pd.DataFrame:
     """A level that first shows after a refit is then known to exist, and has the average effect."""
+    covariates = covariates.to_frame() if isinstance(covariates, pd.Series) else covariates
     text = [name for name, column in covariates.items() if pd.api.types.infer_dtype(column) == "string"]
     return covariates.astype(dict.fromkeys(text, "category"))

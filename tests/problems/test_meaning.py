@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.signal import lfilter
 from scipy.stats import norm, poisson
 
 import sroml as sr
@@ -171,6 +172,21 @@ def test_a_horizon_reads_only_what_is_declared_known_ahead(payday):
     assert orders(known, known_ahead=False).iloc[0] == pytest.approx(700 + 80 * 30 / 30.4, rel=0.02)
     with pytest.raises(sr.InputError, match="known_ahead has unknown labels 'rain'"):
         orders(known, known_ahead=["rain"])
+
+
+@pytest.mark.parametrize("generator", [sr.Gaussian, sr.FilteredBootstrap])
+@pytest.mark.parametrize("memory", [0.0, 0.8])
+def test_an_order_allows_for_covariates_that_are_not_yet_known(generator, memory):
+    stream, rows = np.random.default_rng(0), 4000
+    heat = pd.Series(lfilter([1], [1, -memory], stream.normal(0, 4, rows)), name="heat")
+    sales = pd.DataFrame({"ice": 200 + 5 * heat + stream.normal(0, 5, rows)})
+    model = generator(kind="amounts").fit(sales[:-7], heat)
+    problem = sr.DecisionProblem(sr.Newsvendor(9, 1), sr.Box(0, None)).under(model)
+    result = problem.backtest(sales, start=rows - 7, rebalance=7, covariates=heat, known_ahead=False)
+    echoes = np.cumsum(memory ** np.arange(7))  # of a shock, in the rows from its own to the last
+    mean = 1400 + 5 * heat.iloc[-7] * echoes[-1]
+    deviation = np.sqrt(7 * 25 + 400 * np.square(echoes[:-1]).sum())
+    assert result.decisions.ice.iloc[0] - mean == pytest.approx(norm.ppf(0.9) * deviation, rel=0.12)
 
 
 def test_a_solve_asks_for_the_rows_of_its_horizon(payday):
