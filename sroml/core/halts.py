@@ -5,18 +5,30 @@ import numpy as np
 _SHORTEST_HALT = 5  # rows; a holiday weekend is shorter
 _LEAST_MOVES = 20  # that show how risky an asset is
 _LEAST_LOSING = 0.05  # the share of its moves that a risky asset loses on, and a bill does not
+# A halted asset's excess return still moves with the interest rate: by less than this from row to row,
+_MOST_CREEP = 1e-3
+_MOST_CREEP_SHARE = 0.005  # and by less than this share of the change that one row in ten exceeds
 
 
 def halted(returns: np.ndarray, earlier: np.ndarray | None = None) -> np.ndarray:
-    """Which cells of (rows, n) are in a run of equal returns, for assets that otherwise rise and fall.
+    """Which cells of (rows, n) are in a run of near-equal returns, for assets that otherwise rise and fall.
 
     `earlier` rows help to show how the assets otherwise move. NaN is passed over.
     """
-    still = _runs(returns)
-    if not still.any():
-        return still
+    # A generous first look, which spares nearly every date of a backtest the rest.
+    changes = np.abs(np.diff(returns, axis=0))
+    usual = changes.sum(0) / max(len(changes), 1)
+    allowed = np.where(usual > _MOST_CREEP, 10 * _MOST_CREEP_SHARE * usual, _MOST_CREEP)
+    quiet = _runs(changes <= allowed)[: len(returns)]
+    if not quiet.any():
+        return quiet
+    assets = quiet.any(0)
+    returns, earlier = returns[:, assets], None if earlier is None else earlier[:, assets]
     moves = _moves(returns, earlier)
-    return still & ((moves < 0).sum(0) > _LEAST_LOSING * (np.abs(moves) > 0).sum(0))
+    quiet[:, assets] &= np.isnan(moves[-len(returns) :]) & (
+        (moves < 0).sum(0) > _LEAST_LOSING * (np.abs(moves) > 0).sum(0)
+    )
+    return quiet
 
 
 def without_halts(
@@ -50,15 +62,29 @@ def without_halts(
     return filled
 
 
-def _runs(returns: np.ndarray) -> np.ndarray:
-    repeats, still = returns[1:] == returns[:-1], np.zeros(returns.shape, bool)
-    if len(returns) >= _SHORTEST_HALT and repeats.any():
-        starts = np.lib.stride_tricks.sliding_window_view(repeats, _SHORTEST_HALT - 1, axis=0).all(-1)
-        for offset in range(_SHORTEST_HALT):
-            still[offset : offset + len(starts)] |= starts
+def _still(returns: np.ndarray, earlier: np.ndarray | None) -> np.ndarray:
+    """Where an asset stood still, in the earlier rows and then in the others."""
+    parts = [rows for rows in (earlier, returns) if rows is not None]
+    changes = [np.abs(np.diff(rows, axis=0)) for rows in parts]
+    creep = np.zeros(returns.shape[1])
+    for asset in np.flatnonzero(np.any([_runs(part <= _MOST_CREEP).any(0) for part in changes], 0)):
+        usual = np.nanquantile(np.concatenate([part[:, asset] for part in changes]), 0.9)
+        creep[asset] = min(_MOST_CREEP_SHARE * usual, _MOST_CREEP)
+    return np.vstack([_runs(part <= creep)[: len(rows)] for part, rows in zip(changes, parts, strict=True)])
+
+
+def _runs(repeats: np.ndarray) -> np.ndarray:
+    """The rows that are in a long run, given for each row but the first whether it repeats the last."""
+    still = np.zeros((len(repeats) + 1, repeats.shape[1]), bool)
+    if (count := len(still) - _SHORTEST_HALT + 1) > 0:
+        starts = np.all([repeats[offset : offset + count] for offset in range(_SHORTEST_HALT - 1)], 0)
+        for offset in range(_SHORTEST_HALT if starts.any() else 0):
+            still[offset : offset + count] |= starts
     return still
 
 
 def _moves(returns: np.ndarray, earlier: np.ndarray | None) -> np.ndarray:
     """All the rows, with NaN where an asset stood still."""
-    return np.vstack([np.where(_runs(rows), np.nan, rows) for rows in (earlier, returns) if rows is not None])
+    return np.where(
+        _still(returns, earlier), np.nan, returns if earlier is None else np.vstack([earlier, returns])
+    )

@@ -241,3 +241,13 @@ def test_a_generator_that_has_seen_later_rows_must_be_declared_in_sample(returns
     assert "in sample" in results[-1].notes[0]
     UTILITY.under(model).solve(table[:390], covariates=known, draws=50)
     assert not UTILITY.under(model).backtest(table[:392], start=table.index[390], covariates=known).notes
+
+
+@pytest.mark.parametrize("creep", [1e-16, 1e-6, 2e-5])
+def test_a_halt_shows_through_rounding_and_in_excess_returns(creep):
+    stream = np.random.default_rng(0)
+    returns = pd.DataFrame(stream.normal(0, 0.01, (500, 4)))
+    returns.iloc[-60:, 3] = 0.0
+    excess = returns.sub(1e-4 + creep * stream.normal(size=500), axis=0)
+    problem = sr.DecisionProblem(sr.CVaR(0.95), sr.Simplex()).under(sr.FilteredBootstrap("ewma").fit(excess))
+    assert 0.1 < problem.solve().decision[3] < 0.4
