@@ -8,6 +8,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -106,6 +107,8 @@ class _Canonical(cloudpickle.Pickler):
         if isinstance(value, os.PathLike):
             self.texts.add(os.fsdecode(value))
             return [os.fsencode(value)]
+        if kind.__module__ == "polars.lazyframe.frame":
+            self.texts.update(_paths_in(value.serialize()))
         if isinstance(value, io.IOBase) and not isinstance(value, io.BytesIO | io.StringIO):
             return [getattr(value, "name", None)]
         if value is os.environ or _NO_CONTENT.match(f"{kind.__module__}.{kind.__name__}"):
@@ -146,6 +149,15 @@ class _Canonical(cloudpickle.Pickler):
         members = sorted((vars(space) | {"__annotate_func__": None}).items())  # which holds line numbers
         kept = [(key.encode(), x) for key, x in members if callable(x) or not key.startswith(("__", "_abc_"))]
         return [name, getattr(space, "__bases__", None), kept]
+
+
+def _paths_in(plan: bytes) -> Iterator[str]:
+    """The strings with a dot or a slash in a Polars plan. It is MessagePack, so each follows its length."""
+    for found in re.finditer(rb"(?=([\xa1-\xbf])|\xd9(.)|\xda([\0-\x0f].))", plan, re.DOTALL):
+        length, start = int.from_bytes(found[found.lastindex or 0]), found.end(found.lastindex or 0)
+        text = plan[start : start + (length - 0xA0 if found[1] else length)].decode(errors="replace")
+        if text.isprintable() and "\ufffd" not in text and re.search(r"[./\\]", text):
+            yield text
 
 
 def _origin(top: str) -> str:

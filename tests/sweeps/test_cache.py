@@ -302,3 +302,17 @@ def test_a_solution_passes_the_check(tmp_path):
     for _ in range(2):
         sr.sweep(job, {"level": [0.5, 0.6, 0.7]}, cache=tmp_path / "jobs")
     assert calls(log) == 4
+
+
+@pytest.mark.parametrize("stem", ["b", "prix de clôture " * 4])
+def test_a_lazy_scan_counts_by_its_file(tmp_path, stem):
+    path = tmp_path / f"{stem}.csv"
+    path.write_text("x\n1\n")
+    grid = {"frame": {"fixed": pl.LazyFrame({"x": [0]}), "scanned": pl.scan_csv(path)}}
+
+    def first(frame):
+        return frame.collect()["x"][0]
+
+    assert sr.sweep(first, grid, cache=tmp_path / "cache").result.tolist() == [0, 1]
+    path.write_text("x\n2\n")
+    assert sr.sweep(first, grid, cache=tmp_path / "cache").result.tolist() == [0, 2]
