@@ -13,6 +13,7 @@ from sroml.core.timeline import oldest_first
 
 TOTAL_LOSS = -1.05  # with room for a period's interest, in excess returns
 _MOST_LEVERAGE = 20
+_SPIKE = 50  # no price changes by this factor and then back in the next row
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
@@ -196,6 +197,13 @@ def check_returns(table: pd.DataFrame, name: str) -> None:
             f"{row_name(table.index[row])}, which is more than a total loss. Give simple returns as "
             "fractions, not percentages, so that 0.01 is 1%."
         )
+    for row, column in np.argwhere(values > _SPIKE - 1):
+        if (1 + values[max(row - 1, 0) : row + 2, column] < 1 / _SPIKE).any():
+            raise InputError(
+                f"{name} is {values[row, column]:.0%} in column {table.columns[column]!r} at "
+                f"{row_name(table.index[row])}, and a row beside it undoes that, as when one price is in "
+                "pence among pounds. Correct that price."
+            )
 
 
 def check_return_size(values: np.ndarray, name: str) -> None:

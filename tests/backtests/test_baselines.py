@@ -122,3 +122,11 @@ def test_a_strategy_keeps_its_own_horizon_and_its_covariates_as_given(returns):
     regimes = pd.DataFrame({"regime": ["calm"] * (len(returns) - 1) + ["crisis"]}, returns.index)
     result = sr.Strategy(rule).backtest(returns, start=returns.index[-2], covariates=regimes)
     assert result.decisions.A.tolist() == [0.6, 0.3]
+
+
+@pytest.mark.parametrize("factor", [100, 0.01])
+def test_one_price_in_another_unit_is_named_in_the_returns(returns, factor):
+    prices = (1 + returns).cumprod()
+    prices.iloc[30, 2] *= factor
+    with pytest.raises(sr.InputError, match=r"column 'C'.*pence among pounds"):
+        sr.EqualWeight().backtest(prices.pct_change().dropna(), start="2024-03")
