@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sroml.core.errors import InputError, listing
+from sroml.core.kinds import marked_returns
 from sroml.core.labels import as_array, check_labels, check_unique, row_name
 from sroml.core.month_ends import check_shifted
 from sroml.core.timeline import comparable, following_labels
@@ -57,6 +58,11 @@ def _aligned(covariates: Any, index: pd.Index, more: int) -> pd.DataFrame:
         return pd.DataFrame(array[: len(labels)], labels[: len(array)])
     check_unique(covariates.index, "the dates of covariates")
     check_shifted(covariates)
+    if early := marked_returns(covariates, unshifted=True):
+        raise InputError(
+            f"The covariates {listing(early)} are returns of the row that they would decide. Lag them, as "
+            "with shift(1).dropna(). If they are known by then, declare that with covariates.attrs.clear()."
+        )
     positions = comparable(covariates.index, index).get_indexer(labels)
     if (absent := positions[: len(index)] < 0).any():
         raise InputError(

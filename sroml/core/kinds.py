@@ -9,7 +9,7 @@ import pandas as pd
 
 from sroml.core.errors import InputError, check_choice, listing, warn
 from sroml.core.labels import TOTAL_LOSS, check_labels
-from sroml.core.timeline import clock_times
+from sroml.core.timeline import clock_times, is_dated
 
 KINDS = ("returns", "amounts", "values")
 _WILDEST_YEAR = 1.5  # a yearly volatility that few single coins sustain, let alone most of a table
@@ -76,7 +76,8 @@ def marked_as_returns[Table: (pd.DataFrame, pd.Series)](table: Table) -> Table:
     pandas hands `attrs` on through any arithmetic, so the note is a Bloom filter of the numbers. It goes on
     fitting any of their rows and columns, and nothing computed from them. It is text, which Parquet can hold.
     """
-    values = table.to_numpy(np.float64).ravel()
+    values = table.to_numpy(np.float64).reshape(len(table), -1)
+    values = np.append(values, _dated(values, table.index))
     bits = np.zeros(8 * len(values) + 1024, bool)
     bits[_places(values, len(bits))] = True
     table = table.copy(deep=False)
@@ -84,17 +85,27 @@ def marked_as_returns[Table: (pd.DataFrame, pd.Series)](table: Table) -> Table:
     return table
 
 
-def marked_returns(table: Any) -> dict[Any, str]:
-    """The kind "returns" for each column that still holds only numbers which `marked_as_returns` saw."""
+def marked_returns(table: Any, *, unshifted: bool = False) -> dict[Any, str]:
+    """The kind "returns" for each column that still holds only numbers which `marked_as_returns` saw.
+
+    With `unshifted`, each must also be at the date that it was earned.
+    """
     if not isinstance(table, pd.DataFrame | pd.Series) or _MARK not in table.attrs:
         return {}
     bits = np.unpackbits(np.frombuffer(base64.b64decode(table.attrs[_MARK]), np.uint8))
     floats = pd.DataFrame(table).select_dtypes(np.float64)
+    numbers = _dated(floats.to_numpy(), table.index) if unshifted else floats.to_numpy()
     return {
         label: "returns"
-        for label, values in zip(floats.columns, floats.to_numpy().T, strict=True)
+        for label, values in zip(floats.columns, numbers.T, strict=True)
         if len(places := _places(values, len(bits))) and bits[places].all()
     }
+
+
+def _dated(values: np.ndarray, index: pd.Index) -> np.ndarray:
+    """Numbers that depend on both the value and its date. Rows with no dates have none."""
+    dates = clock_times(index) if is_dated(index) else None
+    return values[:0] if dates is None else values * dates.to_julian_date().to_numpy()[:, None]
 
 
 def _places(values: np.ndarray, size: int) -> np.ndarray:

@@ -18,6 +18,8 @@ from pandas.tseries.frequencies import to_offset
 
 from sroml.core.errors import InputError
 
+_NOTES = ("sroml_returns", "sroml_month_ends", "lag_days")
+
 
 class Kind(NamedTuple):
     type: Any
@@ -55,6 +57,21 @@ def _join_table(values: Any, index: pd.Index, columns: pd.Index) -> pd.DataFrame
         return pd.DataFrame(values, index, columns, values.dtype, copy=False)
     by_place = {place: pd.Series(column, dtype=column.dtype) for place, column in enumerate(values)}
     return pd.DataFrame(by_place, range(len(index))).set_axis(index).set_axis(columns, axis=1)
+
+
+def _with_notes(kind: Kind) -> Kind:
+    """What the readers note in a table's `attrs` is a last part, if there is any."""
+
+    def split(table: Any) -> list[Any]:
+        notes = {key: note for key, note in table.attrs.items() if key in _NOTES}
+        return kind.split(table) + [notes] * bool(notes)
+
+    def join(*parts: Any) -> Any:
+        table = kind.join(*parts[:3])
+        table.attrs.update(*parts[3:])
+        return table
+
+    return Kind(kind.type, split, join)
 
 
 def _zone(values: Any) -> str | None:
@@ -133,11 +150,13 @@ KINDS = {
         lambda ordinal, frequency: pd.Period(ordinal=ordinal, freq=frequency),
     ),
     "interval": Kind(pd.Interval, lambda span: [span.left, span.right, span.closed], pd.Interval),
-    "table": Kind(pd.DataFrame, _split_table, _join_table),
-    "series": Kind(
-        pd.Series,
-        lambda series: [_column(series), series.index, series.name],
-        lambda values, index, name: pd.Series(values, index, values.dtype, name),
+    "table": _with_notes(Kind(pd.DataFrame, _split_table, _join_table)),
+    "series": _with_notes(
+        Kind(
+            pd.Series,
+            lambda series: [_column(series), series.index, series.name],
+            lambda values, index, name: pd.Series(values, index, values.dtype, name),
+        )
     ),
     "range index": Kind(
         pd.RangeIndex,

@@ -48,3 +48,17 @@ def test_a_month_spread_over_its_days_must_wait_for_its_end():
     sr.Gaussian().fit(daily, MACRO.to_timestamp(how="end").reindex(days, method="ffill"))
     with pytest.raises(sr.InputError, match="known only at the end"):
         sr.Gaussian().fit(daily, MACRO.to_timestamp().reindex(days, method="ffill"))
+
+
+def test_a_backtest_refuses_the_returns_of_the_row_that_it_decides():
+    factor = sr.to_returns((1 + RETURNS.mean(axis=1)).cumprod().rename("market"))
+    sr.EqualWeight().backtest(RETURNS[2:], start="2010", covariates=factor.shift(1).dropna())
+    with pytest.raises(sr.InputError, match=r"'market' are returns of the row.*shift\(1\)"):
+        sr.EqualWeight().backtest(RETURNS[2:], start="2010", covariates=factor)
+
+
+def test_saved_tables_keep_what_they_declare(tmp_path):
+    returns, trend = sr.load(sr.save([RETURNS, MACRO.trend], tmp_path / "tables.sroml"))
+    assert set(sr.Gaussian().fit(returns).kinds.values()) == {"returns"}
+    with pytest.raises(sr.InputError, match="known only at the end"):
+        sr.Gaussian().fit(returns, trend)
