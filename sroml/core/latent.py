@@ -8,6 +8,8 @@ from sroml.core.errors import InputError, check_count
 from sroml.core.seeds import numpy_stream
 
 MOST_VALUES = 250_000_000  # 2 GB of float64
+_SOBOL_COORDINATES = 32  # beyond these the sequence gains little
+_IMPOSSIBLE = 6.0  # standard errors
 
 
 def check_size(values: int, name: str) -> None:
@@ -44,6 +46,39 @@ def latent_draws(
 def is_matched(z: Tensor) -> bool:
     """Whether the draws have exactly the mean and the variance of their distribution."""
     return bool(z.mean(0).abs().max() < 1e-12 and (z.square().mean(0) - 1).abs().max() < 1e-9)
+
+
+def tail_draws(count: int, dim: int, purpose: str) -> tuple[Tensor, Tensor]:
+    """Standard normal draws and their weights, for means that the far tails can sway.
+
+    They come from a wider normal, at the price of half their effective number. The leading coordinates
+    follow a Sobol sequence, and the weighted mean and covariance are exact.
+    """
+    check_size(count * dim, f"{count:,} draws of {dim:,} latent coordinates")
+    stream = numpy_stream(0, "tails", purpose)
+    half = torch.from_numpy(stream.standard_normal((count // 2, dim)))
+    sobol = torch.quasirandom.SobolEngine(min(dim, _SOBOL_COORDINATES), True, int(stream.integers(2**31)))
+    half[:, :_SOBOL_COORDINATES] = torch.special.ndtri(sobol.draw(len(half), dtype=torch.float64) + 2.0**-31)
+    ratio = 4 ** (1 / dim)
+    variance = ratio + (ratio**2 - ratio) ** 0.5  # at which the weights' mean square is 2
+    weights = ((1 - variance) / 2 * half.square().sum(1)).softmax(0)
+    roots = (weights * len(half)).sqrt()[:, None]
+    half = whitened(half * roots) / roots
+    return torch.cat([half, -half]), weights.repeat(2) / 2
+
+
+def check_standard_normal(draws: Tensor) -> None:
+    """Refuse draws that chance could not have given: their means and variances are far from 0 and 1."""
+    count, variances = len(draws), draws.var(0, correction=0)
+    # The cube root of a mean square is close to normal (Wilson and Hilferty).
+    squares = (draws.square().mean(0) ** (1 / 3) - 1 + 2 / (9 * count)) / (2 / (9 * count)) ** 0.5
+    if (wrong := (draws.mean(0).abs() * count**0.5 > _IMPOSSIBLE) | (squares.abs() > _IMPOSSIBLE)).any():
+        column = int(wrong.nonzero()[0])
+        raise InputError(
+            f"draws must be standard normal noise for the generator, but column {column} has the mean "
+            f"{draws[:, column].mean():.3g} and the standard deviation {variances[column].sqrt():.3g}. Give a "
+            "count in their place. Scenarios of the outcomes belong in the generator."
+        )
 
 
 def whitened(values: Tensor) -> Tensor:

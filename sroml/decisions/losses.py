@@ -27,6 +27,7 @@ class BaseLoss(Declaration):
     portfolio: ClassVar[bool] = False  # decisions are weights and outcomes are returns
     paired: ClassVar[bool] = True  # there is one decision for each outcome
     needs_holdings: ClassVar[bool] = False
+    built_in: ClassVar[bool] = False  # its gradients and convexity need no checking
     theorem_caveat: ClassVar[str] = "is not known to be a mean over draws of a Lipschitz function"
 
     def value(self, decision: Tensor, outcomes: Outcomes) -> Tensor:

@@ -22,6 +22,7 @@ class PortfolioLoss(BaseLoss):
     """A loss whose decisions are weights and whose outcomes are simple returns."""
 
     is_convex = True
+    built_in: ClassVar[bool] = True
     portfolio: ClassVar[bool] = True
     theorem_caveat: ClassVar[str] = "is not globally Lipschitz, so its constants hold only where draws fell"
 
@@ -166,6 +167,7 @@ class Newsvendor(BaseLoss):
     overage: Any
 
     is_convex = True
+    built_in: ClassVar[bool] = True
     theorem_caveat: ClassVar[str] = ""
 
     def lipschitz(self, radius: float) -> dict[str, float]:

@@ -15,7 +15,7 @@ class Adversary:
     seed: int
 
     def at(self, dates: Tensor, decisions: Tensor, points: Tensor) -> Evaluation:
-        return self.objective.at(dates, decisions, points, self.geometry.moves)
+        return self.objective.at(dates, decisions, points, self.geometry)
 
     def at_centre(self, dates: Tensor, decisions: Tensor) -> Evaluation:
         return self.at(dates, decisions, decisions.new_zeros(len(dates), len(self.objective.centre)))

@@ -1,17 +1,21 @@
-"""Local ascent within the ball, from many starts at once."""
+"""Local ascent within a convex ball, from many starts at once. Steps head for the linearised worst point."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sroml.problems.adversary import Adversary
-from sroml.problems.geometry import TINY, row_dots
-
+TINY = 1e-300
 SAME_MAXIMUM = 0.1  # two points climb the same hill if their squared distance is this share of their own
 # Step lengths, where 1 goes all the way to the linearised worst point.
 SHORTEST, LONGEST = 1e-4, 10.0
 GROWTH, BACKTRACKING = 3.0, (0.1, 0.5)  # how fast a length may change, after a gain and after a loss
+
+
+# From dates, decisions and points to the loss, its slopes in the decision and its gradients in the point.
+type Evaluate = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
 class Maxima(NamedTuple):
@@ -32,13 +36,19 @@ class Ascents(NamedTuple):
     groups: Tensor  # numbered from zero, in order
 
 
-def ascend(adversary: Adversary, ascents: Ascents, steps: int) -> Maxima:
+def ascend(
+    evaluate: Evaluate,
+    steepest: Callable[[Tensor, Tensor], Tensor],
+    retract: Callable[[Tensor, Tensor], Tensor],
+    ascents: Ascents,
+    steps: int,
+) -> Maxima:
     """Climb until a row has less than its tolerance to gain, to first order, or has joined a higher one."""
-    geometry, (dates, decisions, points, tolerances, groups) = adversary.geometry, ascents
-    values, slopes, gradients = adversary.at(dates, decisions, points)
+    dates, decisions, points, tolerances, groups = ascents
+    values, slopes, gradients = evaluate(dates, decisions, points)
     found = Maxima(points.clone(), values.clone(), slopes.clone())
     rows = torch.arange(len(dates), device=dates.device)
-    uphill = geometry.uphill(dates, points, gradients)
+    uphill = steepest(dates, gradients) - points
     lengths, promise = torch.ones_like(values), row_dots(gradients, uphill)
     for step in range(steps):
         if step:  # the first step always pays, since it sharpens the slope in the decision
@@ -51,9 +61,9 @@ def ascend(adversary: Adversary, ascents: Ascents, steps: int) -> Maxima:
                 rows, points, uphill, lengths, promise = (
                     part[going] for part in (rows, points, uphill, lengths, promise)
                 )
-        trial = geometry.retract(dates[rows], points.addcmul(uphill, lengths[:, None]))
-        values, slopes, gradients = adversary.at(dates[rows], decisions[rows], trial)
-        onward, better = geometry.uphill(dates[rows], trial, gradients), values > found.values[rows]
+        trial = retract(dates[rows], points.addcmul(uphill, lengths[:, None]))
+        values, slopes, gradients = evaluate(dates[rows], decisions[rows], trial)
+        onward, better = steepest(dates[rows], gradients) - trial, values > found.values[rows]
         lengths = _spectral_lengths(trial - points, uphill - onward, lengths, better)
         promise = torch.where(better, row_dots(gradients, onward), promise)
         if not better.all():
@@ -80,3 +90,10 @@ def has_joined_the_highest(found: Maxima, groups: Tensor, rows: Tensor, points: 
     leaders = leaders[groups[rows]]
     apart = found.points[leaders].sub_(points)
     return (leaders != rows) & (row_dots(apart, apart) <= SAME_MAXIMUM * row_dots(points, points))
+
+
+def row_dots(left: Tensor, right: Tensor) -> Tensor:
+    """(rows,). NumPy makes no table of products on the way, and is several times faster for that."""
+    if left.is_cpu:
+        return torch.from_numpy(np.einsum("ij,ij->i", left.numpy(), right.numpy()))
+    return torch.linalg.vecdot(left, right)

@@ -34,7 +34,7 @@ class Bundle:
         self.cuts, self.gentlest = first.take(first.values > -np.inf), np.inf
         self.lower_bound, self.gap, self.predicted = -np.inf, np.inf, np.inf
         self.steps = self.stalls = self.idle = 0
-        self.at_a_kink = False
+        self.first_value, self.at_a_kink = self.value, False
         self.last: Step | None = None
         self._note_slope(first)
 

@@ -12,7 +12,8 @@ from sroml.core.declaration import Declaration
 from sroml.core.errors import check_choice, check_count, check_number
 from sroml.decisions.outcomes import AffineOutcomes, Latent, Outcomes
 from sroml.problems.compiled import CompiledProblem
-from sroml.problems.objective import Objective, differentiate
+from sroml.problems.gradients import differentiate
+from sroml.problems.objective import Objective
 from sroml.problems.oracle import Oracle
 
 SECTIONS = 20  # the fresh draws are cut into this many parts to measure their error

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, check_count, listing
-from sroml.core.latent import check_size
+
+
+from sroml.core.latent import check_size, check_standard_normal
 from sroml.core.threads import quiet_blas
 from sroml.decisions.feasible_sets import FeasibleSet
 from sroml.decisions.losses import BaseLoss, split_distances
@@ -23,9 +25,11 @@ from sroml.generators.generator import Generator
 from sroml.problems.adversary import Adversary
 from sroml.problems.balls import Ambiguity
 from sroml.problems.geometry import Geometry
-from sroml.problems.objective import Objective, in_chunks
+from sroml.problems.gradients import in_chunks
+from sroml.problems.objective import Objective
 from sroml.problems.options import Options
 from sroml.problems.proximal_bundle import ProximalBundle
+from sroml.problems.review import reviewed
 from sroml.problems.solver import Answer, Solver
 from sroml.problems.sparse import solve_sparse
 
@@ -94,6 +98,8 @@ class CompiledProblem:
         if not (self.ambiguity and self.ambiguity.rho):
             return Adversary(objective, Geometry(2, 0.0), self.options.seed)
         check_count(len(objective.centre), "The number of parameters that may move", most=MOST_MOVABLE)
+        if self.model.training is None:  # a user's own module
+            objective = objective.checked_for_steps()
         geometry = self.ambiguity.ball.geometry(
             self.ambiguity.rho, objective, partial(self.reference, objective)
         )
@@ -124,7 +130,10 @@ class CompiledProblem:
             adversary = self.adversary(replace(self.objective(rows), loss=sampled))
             solver = Solver(adversary, self.loss, algorithm, partial(tick, 0))
             for row, relaxed in enumerate(solver.solve(list(range(len(masters))), masters)):
-                answers.append(solve_sparse(partial(self._solve_on, solver, row), masters[row], relaxed))
+                review = partial(reviewed, solver, row)
+                answers.append(
+                    solve_sparse(partial(self._solve_on, solver, row), review, masters[row], review(relaxed))
+                )
             tick(len(masters))
         return answers
 
@@ -148,6 +157,7 @@ class CompiledProblem:
                 f"draws must have the shape (count, {width}): latent_dim times horizon. "
                 f"It has {tuple(draws.shape)}."
             )
+        check_standard_normal(draws)
         return Latent(draws.to(self.model.theta.device))
 
     @cached_property

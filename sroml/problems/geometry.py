@@ -8,11 +8,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-TINY = 1e-300
+from sroml.problems.ascent import TINY, Ascents, Evaluate, Maxima, ascend
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +48,21 @@ class Geometry:
             direction = gradients.sign() * relative ** (1 / (self.exponent - 1))
         return direction * (self.radius / self.size(dates, direction).clamp_min(TINY)).clamp_max(1 / TINY)
 
-    def uphill(self, dates: Tensor, points: Tensor, gradients: Tensor) -> Tensor:
-        """A step that gains to first order. It vanishes at a local maximum, and its natural length is 1."""
-        return self.steepest(dates, gradients) - points
+    def ascend(self, evaluate: Evaluate, ascents: Ascents, steps: int) -> Maxima:
+        """The local maxima that these starts lead to."""
+        return ascend(evaluate, self.steepest, self.retract, ascents, steps)
+
+    def width(self, size: int) -> float:
+        """The step for differences: a third of the usual coordinate on the surface, which spans many jumps."""
+        return self.radius / 3 * size ** (-1 / max(self.exponent, 2))
+
+    def checked(self, dates: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Where sizes are estimates: the points truly inside, and the share by which each lay outside."""
+        return points, points.new_zeros(len(points))
+
+    def refined(self, excess: float) -> Geometry:
+        """The geometry to search in again, after a point lay outside by this share."""
+        return self
 
     def retract(self, dates: Tensor, points: Tensor) -> Tensor:
         """Back into the ball, by the cheapest way."""
@@ -73,13 +84,6 @@ class Geometry:
         most = _norm(sizes, math.inf if p == 1 else p / (p - 1))
         nearest = points.sign() * self.radius * shrunk(_bisect(lambda m: _norm(shrunk(m), p) < 1, most))
         return self.retract(dates, torch.where(_norm(sizes, p) > 1, nearest, points))
-
-
-def row_dots(left: Tensor, right: Tensor) -> Tensor:
-    """(rows,). NumPy makes no table of products on the way, and is several times faster for that."""
-    if left.is_cpu:
-        return torch.from_numpy(np.einsum("ij,ij->i", left.numpy(), right.numpy()))
-    return torch.linalg.vecdot(left, right)
 
 
 def _norm(points: Tensor, p: float) -> Tensor:

@@ -7,13 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sroml.core.errors import InputError, warn
 from sroml.decisions.master import MasterProblem
 from sroml.decisions.projection import project
 from sroml.problems.objective import Objective
 
 _WALL = 1e3  # a step that meets a slope this many times the usual one is too wide to measure curvature
-_HIDDEN = 20  # a change this many times what any slope accounts for is a jump
 
 
 class Start(NamedTuple):
@@ -30,6 +28,13 @@ def initialise(objective: Objective, dates: Tensor, masters: list[MasterProblem]
     masters, starts = list(masters), [central[master] for master in masters]
     for row in [row for row, master in enumerate(masters) if not _is_tight(master)]:
         masters[row], starts[row] = _survey(objective, dates[row, None], masters[row], starts[row])
+    return start_at(objective, dates, masters, starts)
+
+
+def start_at(
+    objective: Objective, dates: Tensor, masters: list[MasterProblem], starts: list[np.ndarray]
+) -> list[Start]:
+    """Start each date from a given feasible decision."""
     points = objective.theta.new_tensor(np.array(starts))
     units = objective.theta.new_tensor(np.array([master.units for master in masters]))
     lengths = (points / units).norm(dim=1).clamp(0.02, 1)
@@ -101,7 +106,6 @@ def _curvature(
             "at the first decision tried, the feasible one nearest to zero. "
             "Keep its domain inside the feasible set"
         )
-    _check_gradients(objective, dates, tried, values, slopes)
     slopes = slopes * units[:, None]
     bends = ((slopes[:, 1 : 1 + size] - slopes[:, 1 + size :]) / (2 * step)).nan_to_num(0, 0, 0)
     sizes, directions = torch.linalg.eigh((bends + bends.mT) / 2)
@@ -111,25 +115,3 @@ def _curvature(
     noise = (bends - bends.mT).square().mean((1, 2)).sqrt() * size**0.5 / 2
     sizes = sizes.abs().maximum((noise + 1e-4 * scales)[:, None])
     return (directions * sizes[:, None]) @ directions.mT / (units[:, None] * units[:, :, None]), scales
-
-
-def _check_gradients(
-    objective: Objective, dates: Tensor, tried: Tensor, values: Tensor, slopes: Tensor
-) -> None:
-    """The solver cannot see what changes with no slope. `tried` has each start, then its neighbours."""
-    terms = objective.loss.terms
-    for term in [term for weight, term in terms if (weight and not term.paired) or len(terms) == 1]:
-        own = (values, slopes) if len(terms) == 1 else replace(objective, loss=term).at_nominal(dates, tried)
-        if not own[1].any() and (own[0] != own[0][:, :1]).any():
-            raise InputError(
-                f"The loss {term!r} has no gradient in the decision. Write it in differentiable torch, "
-                "with no detach or NumPy, and smooth any step, as with a sigmoid."
-            )
-    if not objective.loss.is_convex:
-        steps = (tried - tried[:, :1]).abs().amax(1, keepdim=True)
-        changes, explained = ((x.abs().nan_to_num(0, 0)) for x in (values - values[:, :1], slopes * steps))
-        if (changes.amax(1) > _HIDDEN * explained.amax((1, 2)) + 1e-9 * values[:, 0].abs()).any():
-            warn(
-                f"The loss {objective.loss!r} changes far more than its gradient says, so the solver may "
-                "miss its least value. Smooth any step in it, as with a sigmoid."
-            )

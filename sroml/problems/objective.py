@@ -5,20 +5,24 @@ change in the parameters that may move.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError
+from sroml.core.seeds import torch_stream
 from sroml.decisions.losses import BaseLoss
 from sroml.decisions.outcomes import Latent, Outcomes
 from sroml.generators.generator import Generator
 
-NUMBERS_AT_ONCE = 4_000_000  # rows are evaluated in chunks of about this many numbers
+
+from sroml.problems.geometry import Geometry
+from sroml.problems.gradients import NUMBERS_AT_ONCE, differences, differentiate, in_chunks, unexplained
+
+MOST_WITHOUT_GRADIENTS = 300  # parameters; each costs two evaluations in every step
 
 
 class Evaluation(NamedTuple):
@@ -39,6 +43,54 @@ class Objective:
     horizon: int
     is_portfolio: bool
     movable: tuple[str, ...]  # the names of the parameters that may move
+    # What checks of users' code have found.
+    has_steps: bool = False  # autograd misses some of the parameters' effect, so differences stand in
+    decision_widths: Tensor | None = None  # the same for the decision, with the steps for its differences
+    is_doubted: bool = False  # the loss is declared convex, but is not
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether cuts can be trusted everywhere. Slopes by differences are not exact enough for that."""
+        return self.loss.is_convex and not self.is_doubted and self.decision_widths is None
+
+    def moved(self, move: Tensor | None) -> Objective:
+        """The objective whose fitted generator has moved by this much."""
+        return (
+            self
+            if move is None
+            else replace(self, model=self.model.with_parameters(self.parameters(move[None])[0]))
+        )
+
+    def checked_for_steps(self) -> Objective:
+        """The objective with `has_steps` set, if the generator's own gradients miss some of its change."""
+        stream, first = torch_stream(0, "steps"), self.first
+        sizes = torch.cat(
+            [part.abs() + part.square().mean().sqrt() for part in self.centre.split(self.sizes)]
+        )
+        moves = 0.02 * torch.randn(4, len(sizes), generator=stream).to(sizes) * sizes.where(sizes > 0, 0.05)
+        scales = self.nominal_variances(first)[0].rsqrt()
+        tilts = torch.randn(len(scales), generator=stream).to(scales) * scales
+
+        def feature(moves: Tensor) -> Tensor:
+            mean, variance = self.outcomes(first.expand(len(moves)), moves).portfolio_moments(tilts)
+            return (mean + variance).view(len(moves), -1).sum(1)
+
+        def evaluate(moves: Tensor) -> tuple[Tensor, ...]:
+            return in_chunks(lambda part: differentiate(feature, part), self.numbers_per_row, moves)
+
+        if not unexplained(evaluate, 0 * moves, moves).any():
+            return self
+        self.check_few_parameters(f"The generator {self.model!r}")
+        return replace(self, has_steps=True)
+
+    def check_few_parameters(self, culprit: str) -> None:
+        if len(self.centre) > MOST_WITHOUT_GRADIENTS:
+            raise InputError(
+                f"{culprit} changes in a way that its gradient does not show, as by a rounding, a step or a part "
+                f"in NumPy. The worst case is then found without gradients, which is possible for up to "
+                f"{MOST_WITHOUT_GRADIENTS} parameters, not {len(self.centre):,}. Write it in smooth torch, or "
+                "name fewer in Ambiguity(parameters=...)."
+            )
 
     @cached_property
     def theta(self) -> Tensor:
@@ -129,7 +181,8 @@ class Objective:
 
         def evaluate(dates: Tensor, decisions: Tensor) -> tuple[Tensor, ...]:
             outcomes = self.nominal(dates)
-            return differentiate(lambda decisions: self.value(decisions, outcomes), decisions)
+            values, slopes = differentiate(lambda decisions: self.value(decisions, outcomes), decisions)
+            return values, slopes if self.decision_widths is None else self._slopes(decisions, outcomes)
 
         tries = decisions[0].numel() // decisions.shape[-1]
         light = all(term.portfolio for _, term in self.loss.terms)
@@ -140,19 +193,25 @@ class Objective:
         values, slopes = in_chunks(evaluate, max(tries * each, self.numbers_per_row), dates, decisions)
         return values, slopes
 
-    def at(
-        self, dates: Tensor, decisions: Tensor, points: Tensor, to_moves: Callable[[Tensor, Tensor], Tensor]
-    ) -> Evaluation:
-        """The loss and its gradients where the parameters have moved by `to_moves(dates, points)`."""
+    def at(self, dates: Tensor, decisions: Tensor, points: Tensor, geometry: Geometry) -> Evaluation:
+        """The loss and its gradients at points of a ball."""
+
+        def loss(dates: Tensor, decisions: Tensor, points: Tensor) -> Tensor:
+            return self.value(decisions, self.outcomes(dates, geometry.moves(dates, points)))
 
         def evaluate(dates: Tensor, decisions: Tensor, points: Tensor) -> tuple[Tensor, ...]:
-            return differentiate(
-                lambda decisions, points: self.value(
-                    decisions, self.outcomes(dates, to_moves(dates, points))
-                ),
-                decisions,
-                points,
-            )
+            values, slopes, gradients = differentiate(partial(loss, dates), decisions, points)
+            if self.decision_widths is not None:
+                slopes = self._slopes(decisions, self.outcomes(dates, geometry.moves(dates, points)))
+            if self.has_steps:
+                width = geometry.width(points.shape[1])
+                gradients = differences(
+                    lambda rows, tried: loss(dates[rows], decisions[rows], tried),
+                    points,
+                    width,
+                    self.numbers_per_row,
+                )
+            return values, slopes, gradients
 
         found = Evaluation(*in_chunks(evaluate, self.numbers_per_row, dates, decisions, points))
         if not (found.values.sum() + found.slopes.sum() + found.gradients.sum()).isfinite():
@@ -162,28 +221,19 @@ class Objective:
             )
         return found
 
+    def _slopes(self, decisions: Tensor, outcomes: Outcomes) -> Tensor:
+        """Slopes by differences, for decisions (rows, ..., d)."""
+        assert self.decision_widths is not None
+        flat, within = decisions.flatten(0, -2), torch.arange(len(self.mix), device=decisions.device)
+        each = len(flat) // len(decisions)
+
+        def loss(rows: Tensor, tried: Tensor) -> Tensor:
+            return self.value(tried, outcomes[((rows // each)[:, None] * len(within) + within).flatten()])
+
+        return differences(loss, flat, self.decision_widths, self.numbers_per_row).view_as(decisions)
+
     def not_finite(self, where: str) -> InputError:
         return InputError(f"The loss {self.loss!r} or its gradient is NaN or infinite {where}.")
 
     def _each_context(self, rows: Tensor) -> Tensor:
         return rows if len(self.mix) == 1 else rows.repeat_interleave(len(self.mix), 0)
-
-
-def differentiate(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Tensor, ...]:
-    """A function's values, then its gradient in each input. Rows must not depend on one another."""
-    with torch.enable_grad():
-        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-        values = function(*leaves)
-        if not values.requires_grad:
-            return values, *map(torch.zeros_like, inputs)
-        return values.detach(), *torch.autograd.grad(values.sum(), leaves, materialize_grads=True)
-
-
-def in_chunks(
-    function: Callable[..., tuple[Tensor, ...]], numbers_per_row: int, *inputs: Tensor
-) -> tuple[Tensor, ...]:
-    rows = max(NUMBERS_AT_ONCE // numbers_per_row, 1)
-    if len(inputs[0]) <= rows:
-        return function(*inputs)
-    parts = [function(*chunk) for chunk in zip(*(tensor.split(rows) for tensor in inputs), strict=True)]
-    return tuple(torch.cat(column) for column in zip(*parts, strict=True))

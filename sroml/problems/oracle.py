@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from sroml.problems.adversary import Adversary
-from sroml.problems.ascent import SAME_MAXIMUM, Ascents, Maxima, ascend
-from sroml.problems.starts import feature_starts, fresh_starts
+from sroml.problems.ascent import SAME_MAXIMUM, Ascents, Maxima
+from sroml.problems.starts import fresh_starts
 
 STARTS = 8  # in each search
 KEPT = 5  # local maxima that follow the decision as it moves
@@ -97,8 +97,8 @@ class Oracle:
         owner = filled.nonzero()[:, 0]
         ascents = Ascents(dates[owner], decisions[owner], points[filled], tolerances[owner], owner)
         found = Maxima(points.clone(), values.clone(), points.new_zeros(*filled.shape, decisions.shape[1]))
-        found.points[filled], found.values[filled], found.slopes[filled] = ascend(
-            self.adversary, ascents, steps
+        found.points[filled], found.values[filled], found.slopes[filled] = self.adversary.geometry.ascend(
+            self.adversary.at, ascents, steps
         )
         return found
 
@@ -119,7 +119,7 @@ class LinearisedOracle(Oracle):
     def _starts(self, dates: Tensor, decisions: Tensor, turn: int) -> Tensor:
         if turn == 0:
             return decisions.new_zeros(len(dates), 0, len(self.adversary.objective.centre))
-        return feature_starts(self.adversary, dates, self.starts // 2, turn)
+        return fresh_starts(self.adversary, dates, decisions, self.starts // 2, turn)
 
 
 class NominalOracle(Oracle):

@@ -1,19 +1,27 @@
 """The ball that measures a change in parameters by what it does to the outcomes."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
+from sroml.core.latent import tail_draws
 from sroml.core.seeds import torch_stream
+from sroml.decisions.outcomes import AffineOutcomes, Latent
+from sroml.problems.ascent import TINY, Ascents, Evaluate, Maxima, row_dots
 from sroml.problems.balls import Ball
-from sroml.problems.geometry import TINY, Geometry, row_dots
-from sroml.problems.objective import Objective, differentiate, in_chunks
+from sroml.problems.geometry import Geometry
+from sroml.problems.gradients import NUMBERS_AT_ONCE, differences, differentiate, in_chunks
+from sroml.problems.objective import Objective
+from sroml.problems.surface_ascent import ascend_surface
 
-FURTHEST = 30  # in radii. Moves that cancel out make the ball endless, and the search needs an end.
+FURTHEST = 1e3  # in radii. Moves that cancel out make the ball endless, and a search needs an end.
 PROBES = 32  # random directions that measure how much each parameter matters
+ON_THE_SURFACE = 1e-6  # the relative error in a size that counts as none
+FEWEST_CHECKING, MOST_CHECKING = 2**11, 2**16  # draws that check a worst generator's distance
+FINER = 8  # a search that strays outside the ball is run again with this many times the draws
 
 
 class OutcomeBall(Ball):
@@ -25,9 +33,12 @@ class OutcomeBall(Ball):
 
     def geometry(self, radius: float, objective: Objective, reference: Callable[[], Objective]) -> Geometry:
         measured = reference()
-        numbers = measured.numbers_per_row + PROBES * len(measured.centre)
-        (scales,) = in_chunks(partial(_scales, measured), numbers, measured.distinct_dates)
-        return OutcomeGeometry(2, radius, reference=measured, scales=scales)
+        if measured.has_steps:
+            scales = _scales_by_values(measured, radius)
+        else:
+            numbers = measured.numbers_per_row + PROBES * len(measured.centre)
+            (scales,) = in_chunks(partial(_scales, measured), numbers, measured.distinct_dates)
+        return OutcomeGeometry(2, radius, reference=measured, scales=scales, rho=radius)
 
 
 def outcome_change(reference: Objective, dates: Tensor, moves: Tensor) -> Tensor:
@@ -37,6 +48,23 @@ def outcome_change(reference: Objective, dates: Tensor, moves: Tensor) -> Tensor
     return squares.mean(1).view(len(dates), -1) @ reference.mix
 
 
+def on_checking_draws(reference: Objective) -> Objective:
+    """The objective on draws that no search sees, and that are many enough to settle a distance."""
+    if isinstance(nominal := reference.nominal(reference.first), AffineOutcomes):
+        return reference  # its matched moments give the distance exactly
+    for_each = max(
+        nominal.values[0, 0].numel() * len(reference.mix) * reference.horizon, len(reference.theta) // 32
+    )
+    return _on_tail_draws(
+        reference, min(max(NUMBERS_AT_ONCE // for_each, FEWEST_CHECKING), MOST_CHECKING), "checking"
+    )
+
+
+def _on_tail_draws(reference: Objective, count: int, purpose: str) -> Objective:
+    draws = tail_draws(count, reference.latent.values.shape[1], purpose)
+    return replace(reference, latent=Latent(*(part.to(reference.theta.device) for part in draws)))
+
+
 @dataclass(frozen=True, eq=False)
 class OutcomeGeometry(Geometry):
     """Coordinates scale each parameter by its effect, so that rescaling a network changes nothing."""
@@ -44,24 +72,28 @@ class OutcomeGeometry(Geometry):
     _: KW_ONLY
     reference: Objective
     scales: Tensor  # (dates, movable)
+    rho: float  # `radius` falls below it if even the most draws understate distances
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         return points * self.scales[dates if len(self.scales) > 1 else 0]
 
     def size(self, dates: Tensor, points: Tensor) -> Tensor:
-        def measure(dates: Tensor, points: Tensor) -> tuple[Tensor]:
-            return (outcome_change(self.reference, dates, self.moves(dates, points)),)
-
-        return in_chunks(measure, self.reference.numbers_per_row, dates, points)[0].sqrt()[:, None]
+        (squares,) = in_chunks(
+            lambda *part: (self._squares(*part),), self.reference.numbers_per_row, dates, points
+        )
+        return squares.sqrt()[:, None]
 
     def steepest(self, dates: Tensor, gradients: Tensor) -> Tensor:
-        """The natural gradient, by conjugate gradients on the ball's curvature at its centre."""
+        """The natural gradient, by conjugate gradients on the ball's curvature near its centre."""
         point, residual = torch.zeros_like(gradients), _unit(gradients)
         direction, left = residual, row_dots(residual, residual)[:, None]
+        near = self.radius if self.reference.has_steps else 1e-5
         for _ in range(6):
             if not (left > 1e-8).any():
                 break
-            curved = self._normal(dates, 1e-5 * _unit(direction)) * direction.norm(dim=1, keepdim=True) / 1e-5
+            curved = (
+                self._measure(dates, near * _unit(direction))[1] * direction.norm(dim=1, keepdim=True) / near
+            )
             bend = row_dots(direction, curved)[:, None]
             step = torch.where(
                 (left > 1e-8) & (bend > 1e-6 * row_dots(direction, direction)[:, None]), left / bend, 0
@@ -71,43 +103,96 @@ class OutcomeGeometry(Geometry):
             direction = residual + left / before.clamp_min(TINY) * direction
         return self.retract(dates, self.radius * _unit(point))
 
-    def uphill(self, dates: Tensor, points: Tensor, gradients: Tensor) -> Tensor:
-        """The gradient of the loss as seen through `retract`, which slides along the surface."""
-        normal = self._normal(dates, points)
-        pressure = row_dots(gradients, points)[:, None] / row_dots(normal, points)[:, None].clamp_min(TINY)
-        along = gradients - pressure.relu() * normal
-        length = gradients.norm(dim=1, keepdim=True).maximum(along.norm(dim=1, keepdim=True))
-        return along * (self.radius / length.clamp_min(1e-150))
+    def ascend(self, evaluate: Evaluate, ascents: Ascents, steps: int) -> Maxima:
+        return ascend_surface(evaluate, self._measure, self._retract_along, self.radius, ascents, steps)
 
     def retract(self, dates: Tensor, points: Tensor) -> Tensor:
         """Along the ray to the surface, by secants on the logarithms, and never outside it."""
-        target = self.radius * (1 - 1e-6)
-        furthest = (FURTHEST * self.radius / points.norm(dim=1, keepdim=True).clamp_min(TINY)).clamp_max(1e3)
+        target = self.radius * (1 - ON_THE_SURFACE)
+        furthest = (FURTHEST * self.radius / points.norm(dim=1, keepdim=True).clamp_min(TINY)).clamp_max(
+            FURTHEST
+        )
         points, room = points * furthest.clamp_max(1), furthest.clamp_min(1).log()
         at, slope = points.new_zeros(len(points), 1), points.new_ones(len(points), 1)
         miss = (self.size(dates, points).clamp_min(TINY) / target).log()
         for turn in range(60):
-            rows = (
-                ((miss > 1e-6) | ((miss < -1e-6) & (at < room - 1e-9) & (turn < 6))).flatten().nonzero()[:, 0]
-            )
-            if not len(rows):
+            short = (miss < -ON_THE_SURFACE) & (at < room - 1e-9) & (turn < 6)
+            if not len(rows := ((miss > ON_THE_SURFACE) | short).nonzero()[:, 0]):
                 return points * at.exp()
-            step = (-miss[rows] / slope[rows]).clamp(-20, 1.5) - (0.01 * 1.2**turn if turn >= 8 else 0)
+            step = (-miss[rows] / slope[rows]).clamp(-20, 1.5) - (1e-4 * 1.5**turn if turn >= 6 else 0)
             step = step.minimum((room - at)[rows])
             at[rows] += step
             now = (self.size(dates[rows], points[rows] * at[rows].exp()).clamp_min(TINY) / target).log()
-            slope[rows], miss[rows] = ((now - miss[rows]) / step).clamp(0.2, 5), now
-        return torch.where(miss > 1e-6, 0, points * at.exp())
+            slope[rows], miss[rows] = ((now - miss[rows]) / step).clamp(0.2, 20), now
+        return torch.where(miss > ON_THE_SURFACE, 0, points * at.exp())
 
-    def _normal(self, dates: Tensor, points: Tensor) -> Tensor:
-        """The gradient of half the squared size."""
+    def checked(self, dates: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        if self._checking is self.reference:
+            return super().checked(dates, points)
+        exact = replace(self, radius=self.rho, reference=self._checking)
+        excess = exact.size(dates, points)[:, 0] / self.rho - 1
+        if (outside := excess > 0).any():
+            points = points.clone()
+            points[outside] = exact.retract(dates[outside], points[outside])
+        return points, excess
 
-        def measure(dates: Tensor, points: Tensor) -> tuple[Tensor, ...]:
-            return differentiate(
-                lambda u: outcome_change(self.reference, dates, self.moves(dates, u)) / 2, points
+    def refined(self, excess: float) -> Geometry:
+        count = FINER * len(self.reference.latent.values)
+        if 2 * count > len(self._checking.latent.values):
+            return replace(self, radius=self.radius / (1 + excess))
+        return replace(self, reference=_on_tail_draws(self.reference, count, "reference"))
+
+    @cached_property
+    def _checking(self) -> Objective:
+        return on_checking_draws(self.reference)
+
+    def _retract_along(self, dates: Tensor, points: Tensor, outward: Tensor) -> Tensor:
+        """Far from the centre the size need not grow along the ray, but it does along `outward`."""
+        target, slope = self.radius * (1 - ON_THE_SURFACE), points.new_full((len(points), 1), self.radius)
+        points, miss = points.clone(), self.size(dates, points) - target
+        for _ in range(4):
+            if not len(rows := (miss.abs() > ON_THE_SURFACE * target).nonzero()[:, 0]):
+                return points
+            step = (-miss[rows] / slope[rows]).clamp(-0.5, 0.5)
+            points[rows] += step * outward[rows]
+            now = self.size(dates[rows], points[rows]) - target
+            slope[rows], miss[rows] = ((now - miss[rows]) / step).clamp(target / 5, 5 * target), now
+        if len(rows := (miss > ON_THE_SURFACE * target).nonzero()[:, 0]):
+            points[rows] = self.retract(dates[rows], points[rows])
+        return points
+
+    def _squares(self, dates: Tensor, points: Tensor) -> Tensor:
+        return outcome_change(self.reference, dates, self.moves(dates, points))
+
+    def _measure(self, dates: Tensor, points: Tensor) -> tuple[Tensor, ...]:
+        """The squared size, and the gradient of half of it."""
+        numbers = self.reference.numbers_per_row
+        if self.reference.has_steps:
+            width = self.width(points.shape[1])
+            gradients = differences(
+                lambda rows, tried: self._squares(dates[rows], tried), points, width, numbers
             )
+            return self.size(dates, points)[:, 0].square(), gradients / 2
+        squares, gradients = in_chunks(
+            lambda dates, points: differentiate(partial(self._squares, dates), points), numbers, dates, points
+        )
+        return squares, gradients / 2
 
-        return in_chunks(measure, self.reference.numbers_per_row, dates, points)[1]
+
+def _scales_by_values(reference: Objective, radius: float) -> Tensor:
+    """`_scales` with no gradients: each parameter is moved alone until it spans about the radius."""
+    centre, dates = reference.centre, reference.distinct_dates.repeat_interleave(len(reference.centre))
+    axes = torch.eye(len(centre)).to(centre).repeat(len(reference.distinct_dates), 1)
+    steps = 1e-3 * axes @ torch.where(centre != 0, centre.abs(), 1)
+    for _ in range(8):
+        (squares,) = in_chunks(
+            lambda *part: (outcome_change(reference, *part),),
+            reference.numbers_per_row,
+            dates,
+            axes * steps[:, None],
+        )
+        steps = steps * (radius / squares.sqrt()).clamp(0.1, 4)
+    return (steps * (squares > 0) / radius).view(-1, len(centre))
 
 
 def _scales(reference: Objective, dates: Tensor) -> tuple[Tensor]:

@@ -87,7 +87,7 @@ class ProximalBundle(Algorithm):
         known = oracle.search(
             dates, centres, known, OPENING * oracle.sharpness(dates, centres, known).abs(), 0
         )
-        kind = Bundle if oracle.adversary.objective.loss.is_convex else LocalBundle
+        kind = Bundle if oracle.adversary.objective.is_convex else LocalBundle
         sharpness = oracle.sharpness(dates, centres, known).relu().tolist()
         state = State([], known)
         for start, cuts, sharp in zip(game.starts, _cuts(centres, known), sharpness, strict=True):

@@ -18,7 +18,7 @@ from sroml.generators.generator import Generator
 from sroml.problems.certificate import Certificate, certify
 from sroml.problems.compiled import CompiledProblem
 from sroml.problems.options import Options
-from sroml.problems.outcome_ball import outcome_change
+from sroml.problems.outcome_ball import on_checking_draws, outcome_change
 from sroml.problems.statement import Statement
 from sroml.problems.trades import orders
 
@@ -55,6 +55,7 @@ class Result(Declaration):
         progress: bool = False,
     ) -> list[Self]:
         dates, results = zip(contexts, barred or [()] * len(contexts), strict=True), []
+        reported = {field.name for field in fields(cls)} - {"decision"}
         shared = {"problem": problem, "holdings": holdings, "options": vars(options)}
         with progress_bar("Solving", len(contexts), show=progress, unit="date") as bar:
             bar.miniters = 0  # steps that finish no date still move the clock
@@ -62,7 +63,7 @@ class Result(Declaration):
                 xs, barring = zip(*alike, strict=True)
                 compiled = problem.compile(xs, holdings, options, barring)
                 for x, absent, answer in zip(xs, barring, compiled.solve(bar.update), strict=True):
-                    found = {field.name: getattr(answer, field.name) for field in fields(answer)[2:]}
+                    found = {name: x for name, x in vars(answer).items() if name in reported}
                     decision = pd.Series(answer.decision + 0.0, compiled.labels, name="decision")
                     results.append(cls(decision=decision, context=x, barred=absent, **found, **shared))
                     if problem.rho and compiled.model.may_have_amounts:
@@ -94,7 +95,7 @@ class Result(Declaration):
         """How far the worst generator moves the outcomes, in the units of `OutcomeBall`'s rho."""
         if self._move is None:
             return 0.0
-        reference = self.compiled.reference(self.compiled.objective())
+        reference = on_checking_draws(self.compiled.reference(self.compiled.objective()))
         with torch.no_grad():
             return outcome_change(reference, reference.first, self._move).sqrt().item()
 

@@ -13,21 +13,28 @@ from sroml.decisions.master import MasterProblem
 from sroml.problems.adversary import Adversary
 from sroml.problems.algorithm import Algorithm, Game, Status, iterate
 from sroml.problems.first_order import FirstOrder
-from sroml.problems.initialisation import Start, initialise
+from sroml.problems.initialisation import Start, initialise, start_at
 from sroml.problems.minimax import Minimax
 from sroml.problems.oracle import STARTS, LinearisedOracle, NominalOracle, Oracle
 from sroml.problems.projected_gradient import ProjectedGradient
 from sroml.problems.proximal_bundle import ProximalBundle
 
 LINEAR = 0.06  # the relative change in the gradient up to which the linearisation counts as accurate
+RESCALE = (
+    1e-3  # a loss this far below its scale at the start needs its curvature and tolerance measured again
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """One date's result. The fields after `slope` are those of `Solution`."""
+    """One date's result. The fields from `nominal_loss` on are those of `Solution`."""
 
     decision: np.ndarray
     slope: np.ndarray  # of the worst loss at the decision
+    master: MasterProblem
+    scale: float  # how much the loss varies among good decisions
+    is_rescaled: bool  # that proved far less than at the start, so the tolerances and curvature were off
+    excess: float  # the share by which the search had strayed outside the ball
     nominal_loss: float
     worst_case_loss: float
     lower_bound: float
@@ -72,17 +79,38 @@ class Solver:
                     linear[at], limits[at] = False, float(np.nextafter(rho, 0))  # the search refuted it
         return [replace(answers[at], threshold=limit) for at, limit in enumerate(limits)]
 
-    def _run(self, kind: type[Oracle], dates: Tensor, starts: list[Start]) -> list[Answer]:
+    def resume(
+        self, row: int, masters: list[MasterProblem], decisions: list[np.ndarray], earlier: Answer
+    ) -> list[Answer]:
+        """One date's answers from given decisions, and from the worst generator of an earlier answer."""
+        objective, geometry = self.adversary.objective, self.adversary.geometry
+        dates, points = (objective.first + row).expand(len(masters)), None
+        if earlier.move is not None:
+            points = geometry.retract(dates, geometry.points(dates, earlier.move.expand(len(dates), -1)))
+        starts = start_at(objective, dates, masters, decisions)
+        return self._run(Oracle if geometry.radius else NominalOracle, dates, starts, points)
+
+    def with_objective(self, **changes: Any) -> Solver:
+        objective = replace(self.adversary.objective, **changes)
+        return replace(self, adversary=replace(self.adversary, objective=objective))
+
+    @property
+    def is_published(self) -> bool:
+        return isinstance(self.algorithm, ProjectedGradient) and self.algorithm.decision_step is not None
+
+    def _run(
+        self, kind: type[Oracle], dates: Tensor, starts: list[Start], points: Tensor | None = None
+    ) -> list[Answer]:
         algorithm = self.algorithm
         count = algorithm.starts if isinstance(algorithm, Minimax | ProximalBundle) else STARTS
-        game = Game(kind(self.adversary, count), dates, starts)
-        if isinstance(algorithm, ProjectedGradient) and algorithm.decision_step is not None:
+        game = Game(kind(self.adversary, count), dates, starts, points)
+        if self.is_published:
             return self._as_published(algorithm, game)
         return self._by_bundle(ProximalBundle(algorithm.steps), game)
 
-    def _as_published(self, algorithm: ProjectedGradient, game: Game) -> list[Answer]:
+    def _as_published(self, algorithm: Algorithm, game: Game) -> list[Answer]:
         """The paper's iteration proves nothing, so its last decision is searched and bounded in place."""
-        whole = replace(self.adversary, objective=replace(self.adversary.objective, loss=self.loss))
+        whole = self.with_objective(loss=self.loss).adversary
         last, statuses = iterate(
             algorithm, replace(game, oracle=replace(game.oracle, adversary=whole)), self.tick
         )
@@ -105,22 +133,35 @@ class Solver:
         highest = state.known.points[
             torch.arange(len(bundles), device=centres.device), state.known.values.argmax(1)
         ]
-        moves, answers = self.adversary.geometry.moves(game.dates, highest), []
-        nominal_values = objective.nominal_value(game.dates, centres).tolist()
-        for bundle, nominal, move, status in zip(bundles, nominal_values, moves, statuses, strict=True):
-            hurt, cost = len(move) > 0 and bundle.found > nominal, bundle.master.cost(bundle.centre)
-            worst = float(bundle.found if hurt else nominal) + cost
+        points, excess = self.adversary.geometry.checked(game.dates, highest)
+        worst = centres.new_tensor([bundle.found for bundle in bundles])
+        if (shrunk := excess > 0).any():
+            worst[shrunk] = self.adversary.at(game.dates[shrunk], centres[shrunk], points[shrunk]).values
+        moves, nominal = (
+            self.adversary.geometry.moves(game.dates, points),
+            objective.nominal_value(game.dates, centres),
+        )
+        hurt = (worst > nominal) & bool(objective.movable)
+        answers = []
+        for row, (date, bundle) in enumerate(zip(state.dates, bundles, strict=True)):
+            cost = bundle.master.cost(bundle.centre)
+            loss = (worst if hurt[row] else nominal)[row].item() + cost
             answer = Answer(
                 decision=bundle.centre,
                 slope=bundle.at_centre.slopes[bundle.at_centre.values.argmax()],
-                nominal_loss=nominal + cost,
-                worst_case_loss=worst,
-                lower_bound=float(min(bundle.lower_bound, worst)),
-                converged=status == "converged",
-                status=status,
+                master=bundle.master,
+                scale=date.local_scale,
+                is_rescaled=max(abs(loss), bundle.gentlest)
+                < RESCALE * min(date.scale, abs(bundle.first_value)),
+                excess=excess[row].item(),
+                nominal_loss=nominal[row].item() + cost,
+                worst_case_loss=loss,
+                lower_bound=float(min(bundle.lower_bound, loss)),
+                converged=statuses[row] == "converged",
+                status=statuses[row],
                 iterations=bundle.steps,
                 algorithm=game.oracle.name,
-                move=move.clone() if hurt else None,
+                move=moves[row].clone() if hurt[row] else None,
             )
             answers.append(answer)
         return answers

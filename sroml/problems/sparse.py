@@ -17,7 +17,10 @@ ROUNDS = 20
 
 
 def solve_sparse(
-    solve: Callable[[list[MasterProblem]], list[Answer]], master: MasterProblem, relaxed: Answer
+    solve: Callable[[list[MasterProblem]], list[Answer]],
+    review: Callable[[Answer], Answer],
+    master: MasterProblem,
+    relaxed: Answer,
 ) -> Answer:
     """The best decision found for one date. The relaxed problem's bound stays valid for it."""
     region = master.region
@@ -43,6 +46,7 @@ def solve_sparse(
         best = found
         candidates = list(_neighbours(region, best, relaxed.decision))
     assert best is not None
+    best = review(best)
     proved = best.worst_case_loss - relaxed.lower_bound <= 2 * (best.worst_case_loss - best.lower_bound)
     return replace(
         best,

@@ -7,7 +7,9 @@ from sroml.core.errors import InputError
 from sroml.core.labels import label_order
 from sroml.core.seeds import torch_stream
 from sroml.problems.adversary import Adversary
-from sroml.problems.objective import differentiate, in_chunks
+from sroml.problems.gradients import differentiate, in_chunks
+
+VERTEX_NUMBERS = 30_000_000  # that one date may spend on trying vertices in a search
 
 
 def fresh_starts(adversary: Adversary, dates: Tensor, decisions: Tensor, count: int, turn: int) -> Tensor:
@@ -15,8 +17,43 @@ def fresh_starts(adversary: Adversary, dates: Tensor, decisions: Tensor, count: 
     if turn == 0:
         return feature_starts(adversary, dates, count, turn)
     if turn > 2 and turn % 2:
-        return _isotropic_starts(adversary, dates, count, turn)
-    return _aimed_from_beyond(adversary, dates, decisions, feature_starts(adversary, dates, count, turn))
+        starts = _isotropic_starts(adversary, dates, count, turn)
+    else:
+        starts = _aimed_from_beyond(
+            adversary, dates, decisions, feature_starts(adversary, dates, count, turn)
+        )
+    if adversary.geometry.exponent == 1:
+        return torch.cat([starts, _worst_vertices(adversary, dates, decisions, starts)], 1)
+    return starts
+
+
+def _worst_vertices(adversary: Adversary, dates: Tensor, decisions: Tensor, starts: Tensor) -> Tensor:
+    """On a 1-norm ball every vertex can be a local maximum, so no gradient leads from one to the next.
+
+    All are tried if there are few. Otherwise those are tried along which the loss is steepest at some start.
+    """
+    objective, geometry, (_, count, size) = adversary.objective, adversary.geometry, starts.shape
+    tried = min(max(VERTEX_NUMBERS // (2 * objective.numbers_per_row), count), size)
+    axes = torch.arange(size, device=dates.device).expand(len(dates), -1)
+    if tried < size:
+        at_starts = adversary.at(
+            *(part.repeat_interleave(count, 0) for part in (dates, decisions)), starts.flatten(0, 1)
+        )
+        axes = at_starts.gradients.view_as(starts).abs().amax(1).topk(tried).indices
+    axes = axes.repeat(1, 2)
+    ends = starts.new_tensor([geometry.radius, -geometry.radius]).repeat_interleave(tried).expand_as(axes)
+
+    def vertices(axes: Tensor, ends: Tensor) -> Tensor:
+        return starts.new_zeros(*axes.shape, size).scatter_(-1, axes[..., None], ends[..., None])
+
+    def losses(rows: Tensor, axes: Tensor, ends: Tensor) -> tuple[Tensor]:
+        moves = geometry.moves(dates[rows], vertices(axes, ends))
+        return (objective.value(decisions[rows], objective.outcomes(dates[rows], moves)),)
+
+    rows = torch.arange(len(dates), device=dates.device).repeat_interleave(2 * tried)
+    (values,) = in_chunks(losses, objective.numbers_per_row, rows, axes.flatten(), ends.flatten())
+    worst = values.view_as(axes).topk(min(count, 2 * tried)).indices
+    return vertices(axes.gather(1, worst), ends.gather(1, worst))
 
 
 def feature_starts(adversary: Adversary, dates: Tensor, count: int, turn: int) -> Tensor:
