@@ -112,6 +112,6 @@ def _curvature(
     scales = slopes[:, 0].abs().amax(1) + bends.diagonal(dim1=1, dim2=2).abs().mean(1) * step.flatten()
     scales = torch.where(scales > 0, scales, 1)
     # Differences across kinks are noisy; their asymmetry says by how much.
-    noise = (bends - bends.mT).square().mean((1, 2)).sqrt() * size**0.5 / 2
-    sizes = sizes.abs().maximum((noise + 1e-4 * scales)[:, None])
+    noise = ((bends - bends.mT) / scales[:, None, None]).square().mean((1, 2)).sqrt() * size**0.5 / 2
+    sizes = sizes.abs().maximum(((noise + 1e-4) * scales)[:, None])
     return (directions * sizes[:, None]) @ directions.mT / (units[:, None] * units[:, :, None]), scales

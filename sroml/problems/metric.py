@@ -25,7 +25,7 @@ def bfgs_update(
     damped = min(max(bend, expected_bend / DAMPING), expected_bend * DAMPING)
     if damped != bend:  # Powell's damping, both ways
         change = expected + (change - expected) * ((damped - expected_bend) / (bend - expected_bend))
-    if change**2 @ units**2 > SHARPEST * damped * (metric.diagonal() @ units**2):
+    if (change * (change / damped)) @ units**2 > SHARPEST * (metric.diagonal() @ units**2):
         return None
     return metric + np.outer(change, change / damped) - np.outer(expected, expected / expected_bend)
 
