@@ -71,6 +71,10 @@ class Outcomes:
         """(..., n)"""
         return self.column_means((self.values - self.mean.unsqueeze(-2)).square())
 
+    def mean_square(self, scales: Tensor) -> Tensor:
+        """The mean of Σ scales·y², (...)."""
+        return self.expectation(_apply(self.values.square(), scales))
+
     def portfolio(self, weights: Tensor) -> Tensor:
         """The weighted sum of the outcomes in each draw, (..., N)."""
         return _apply(self.values, weights)
@@ -118,6 +122,9 @@ class AffineOutcomes(Outcomes):
     @property
     def variances(self) -> Tensor:
         return self._variance(self.loading)
+
+    def mean_square(self, scales: Tensor) -> Tensor:
+        return ((self.mean.square() + self.variances) * scales).sum(-1)
 
     def portfolio(self, weights: Tensor) -> Tensor:
         centre = (self.offset * weights).sum(-1, keepdim=True)

@@ -7,6 +7,7 @@ the parameters.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -19,6 +20,10 @@ class Geometry:
     exponent: float
     radius: float
     scaling: Tensor | None = None  # a vector or a symmetric matrix
+
+    # The most steps of an ascent from the last maximum, and from a fresh start.
+    following_steps: ClassVar[int] = 20
+    search_steps: ClassVar[int] = 60
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         if self.scaling is None:

@@ -140,17 +140,23 @@ class Objective:
 
     def nominal(self, dates: Tensor) -> Outcomes:
         """`outcomes` with no move, generated once."""
-        if self.contexts is None:
-            return self._nominal[0 * dates]
-        within = torch.arange(len(self.mix), device=dates.device)
-        return self._nominal[(dates[:, None] * len(within) + within).flatten()]
+        return self._nominal[self._places(dates)]
 
     def nominal_value(self, dates: Tensor, decisions: Tensor) -> Tensor:
         return self.value(decisions, self.nominal(dates))
 
     def nominal_variances(self, dates: Tensor) -> Tensor:
         """An outcome that never varies gets a tiny variance, so that one can divide by it."""
-        variances = self.nominal(dates).variances
+        return self._variances[self._places(dates)]
+
+    def _places(self, dates: Tensor) -> Tensor:
+        if self.contexts is None:
+            return 0 * dates
+        return (dates[:, None] * len(self.mix) + torch.arange(len(self.mix), device=dates.device)).flatten()
+
+    @cached_property
+    def _variances(self) -> Tensor:
+        variances = self._nominal.variances
         largest = variances.amax(1, keepdim=True)
         return variances.maximum(1e-12 * torch.where(largest > 0, largest, 1))
 

@@ -18,7 +18,6 @@ from sroml.problems.starts import fresh_starts
 
 STARTS = 8  # in each search
 KEPT = 5  # local maxima that follow the decision as it moves
-FOLLOWING_STEPS, SEARCH_STEPS = 20, 60
 # How exactly it is asked to climb, as shares of the sharpness: at first, at each step, and in later searches.
 OPENING, FOLLOWING, SEARCHING = 6e-3, 2e-4, 5e-5
 
@@ -42,7 +41,7 @@ class Oracle:
 
     def follow(self, dates: Tensor, decisions: Tensor, known: Maxima, tolerances: Tensor) -> Maxima:
         """The answer to decisions near the last ones. Each maximum keeps its place."""
-        return self._ascend(dates, decisions, known.points, known.values, tolerances, FOLLOWING_STEPS)
+        return self._ascend(dates, decisions, known.points, known.values, tolerances, self.adversary.geometry.following_steps)
 
     def search(
         self, dates: Tensor, decisions: Tensor, known: Maxima, tolerances: Tensor, turn: int
@@ -50,7 +49,7 @@ class Oracle:
         """The highest maxima among those known and those reached from fresh starts, highest first."""
         starts = self._starts(dates, decisions, turn)
         unseen = Maxima(starts, starts.new_zeros(starts.shape[:2]), known.slopes)
-        return self.merge(dates, decisions, known, unseen, tolerances, SEARCH_STEPS)
+        return self.merge(dates, decisions, known, unseen, tolerances, self.adversary.geometry.search_steps)
 
     def merge(
         self,

@@ -20,8 +20,10 @@ from sroml.problems.surface_ascent import ascend_surface
 FURTHEST = 1e3  # in radii. Moves that cancel out make the ball endless, and a search needs an end.
 PROBES = 32  # random directions that measure how much each parameter matters
 ON_THE_SURFACE = 1e-6  # the relative error in a size that counts as none
-FEWEST_CHECKING, MOST_CHECKING = 2**11, 2**16  # draws that check a worst generator's distance
-FINER = 8  # a search that strays outside the ball is run again with this many times the draws
+FEWEST_CHECKING, MOST_CHECKING = 2**12, 2**16  # draws that check a worst generator's distance
+SEARCHING = 1024  # draws that measure distances in a search
+OWN_SHARE = 0.25  # of the weight among them that goes to the solve's own draws
+FINER = 4  # a search that strays outside the ball is run again with this many times the draws
 
 
 class OutcomeBall(Ball):
@@ -33,31 +35,48 @@ class OutcomeBall(Ball):
 
     def geometry(self, radius: float, objective: Objective, reference: Callable[[], Objective]) -> Geometry:
         measured = reference()
+        if not _is_affine(measured):
+            measured = _on_searching_draws(measured, max(SEARCHING, len(measured.latent.values)), objective.latent)
         if measured.has_steps:
             scales = _scales_by_values(measured, radius)
         else:
             numbers = measured.numbers_per_row + PROBES * len(measured.centre)
             (scales,) = in_chunks(partial(_scales, measured), numbers, measured.distinct_dates)
-        return OutcomeGeometry(2, radius, reference=measured, scales=scales, rho=radius)
+        return OutcomeGeometry(2, radius, reference=measured, scales=scales, rho=radius, own=objective.latent)
 
 
 def outcome_change(reference: Objective, dates: Tensor, moves: Tensor) -> Tensor:
     """The mean square change of the outcomes, each in its own standard deviations, (rows,)."""
     change = reference.outcomes(dates, moves) - reference.nominal(dates)
-    squares = (change.mean.square() + change.variances) / reference.nominal_variances(dates)
-    return squares.mean(1).view(len(dates), -1) @ reference.mix
+    variances = reference.nominal_variances(dates)
+    return change.mean_square(1 / (variances * variances.shape[1])).view(len(dates), -1) @ reference.mix
 
 
 def on_checking_draws(reference: Objective) -> Objective:
     """The objective on draws that no search sees, and that are many enough to settle a distance."""
-    if isinstance(nominal := reference.nominal(reference.first), AffineOutcomes):
-        return reference  # its matched moments give the distance exactly
+    if _is_affine(reference):
+        return reference
+    nominal = reference.nominal(reference.first)
     for_each = max(
         nominal.values[0, 0].numel() * len(reference.mix) * reference.horizon, len(reference.theta) // 32
     )
     return _on_tail_draws(
         reference, min(max(NUMBERS_AT_ONCE // for_each, FEWEST_CHECKING), MOST_CHECKING), "checking"
     )
+
+
+def _is_affine(reference: Objective) -> bool:
+    """If so, any draws with matched moments give distances exactly."""
+    return isinstance(reference.nominal(reference.first), AffineOutcomes)
+
+
+def _on_searching_draws(reference: Objective, count: int, own: Latent) -> Objective:
+    """The solve's own draws count too. A network could otherwise move just those, without limit and unseen."""
+    tails = _on_tail_draws(reference, count, "reference").latent
+    assert tails.weights is not None
+    shares = torch.full_like(own.values[:, 0], 1 / len(own.values)) if own.weights is None else own.weights
+    weights = torch.cat([(1 - OWN_SHARE) * tails.weights, OWN_SHARE * shares])
+    return replace(reference, latent=Latent(torch.cat([tails.values, own.values]), weights))
 
 
 def _on_tail_draws(reference: Objective, count: int, purpose: str) -> Objective:
@@ -72,7 +91,12 @@ class OutcomeGeometry(Geometry):
     _: KW_ONLY
     reference: Objective
     scales: Tensor  # (dates, movable)
+    own: Latent  # the solve's draws
     rho: float  # `radius` falls below it if even the most draws understate distances
+
+    # The best moves lie far along curved ridges, but then change little with the decision.
+    following_steps = 6
+    search_steps = 200
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         return points * self.scales[dates if len(self.scales) > 1 else 0]
@@ -137,10 +161,10 @@ class OutcomeGeometry(Geometry):
         return points, excess
 
     def refined(self, excess: float) -> Geometry:
-        count = FINER * len(self.reference.latent.values)
+        count = FINER * (len(self.reference.latent.values) - len(self.own.values))
         if 2 * count > len(self._checking.latent.values):
             return replace(self, radius=self.radius / (1 + excess))
-        return replace(self, reference=_on_tail_draws(self.reference, count, "reference"))
+        return replace(self, reference=_on_searching_draws(self.reference, count, self.own))
 
     @cached_property
     def _checking(self) -> Objective:
@@ -209,6 +233,9 @@ def _scales(reference: Objective, dates: Tensor) -> tuple[Tensor]:
         redundancy = (overlap / (scale > 0).sum(1).clamp_min(1)).clamp_min(1)[:, None]
         # There a weight with little effect is saturated, and a long move would wake it abruptly.
         scale.copy_(torch.where(redundancy > 2, scale.minimum(effect.mean(1, keepdim=True).rsqrt()), scale))
+        if not _is_affine(reference):  # a unit that is off for every draw can be moved until it is on
+            usual = effect.mean(1, keepdim=True)
+            scale.copy_(torch.where((scale == 0) & (usual > 0), usual.rsqrt(), scale))
         scale /= redundancy.sqrt()
     return (scales,)
 

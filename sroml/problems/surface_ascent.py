@@ -15,6 +15,7 @@ from sroml.problems.ascent import SHORTEST, TINY, Ascents, Evaluate, Maxima, has
 
 MEMORY = 20  # pairs of a step and the change in the gradient along it
 MOST_NUMBERS = 20_000_000  # held in that memory
+HALVING = 12  # steps, after which only the higher half of a group goes on
 PATIENCE = 3  # steps in a row that must promise little, since a kink can make one do so
 
 
@@ -61,6 +62,8 @@ def ascend_surface(
             going = (calm < min(PATIENCE, step)) & (lengths > SHORTEST)
             if len(dates) > groups[-1] + 1:
                 going &= ~has_joined_the_highest(reached, groups, rows, here.points)
+            if not step % HALVING:
+                going &= _is_in_higher_half(merits, groups[rows])
             if not going.any():
                 break
             here = Position(*(part[going] for part in here))
@@ -89,6 +92,14 @@ def ascend_surface(
     for new, old in zip(last, first, strict=True):
         new[worse] = old[worse]
     return last
+
+
+def _is_in_higher_half(values: Tensor, groups: Tensor) -> Tensor:
+    """The highest two always are."""
+    order = values.argsort(descending=True, stable=True)
+    order = order[groups[order].argsort(stable=True)]
+    ranks = order.argsort() - torch.searchsorted(groups, groups)
+    return ranks < (groups.bincount()[groups] / 2).clamp_min(2)
 
 
 def _lagrangian(position: Position, prices: Tensor, radius: float) -> Tensor:
