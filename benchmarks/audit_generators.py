@@ -13,7 +13,9 @@ def market(count):
 
 
 def network(*sizes, activation=nn.Tanh):
-    layers = [part for pair in zip(sizes, sizes[1:], strict=False) for part in (nn.Linear(*pair), activation())]
+    layers = [
+        part for pair in zip(sizes, sizes[1:], strict=False) for part in (nn.Linear(*pair), activation())
+    ]
     return nn.Sequential(*layers[:-1])
 
 
@@ -116,7 +118,10 @@ class Ticks(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.mean, self.spread = nn.Parameter(torch.rand(OUTCOMES)), nn.Parameter(2 + 2 * torch.rand(OUTCOMES))
+        self.mean, self.spread = (
+            nn.Parameter(torch.rand(OUTCOMES)),
+            nn.Parameter(2 + 2 * torch.rand(OUTCOMES)),
+        )
 
     def forward(self, z, x):
         return (self.mean + self.spread * z).round() / 100

@@ -54,7 +54,9 @@ class Attack:
 
     def size(self, norm, moves):
         if norm is None:
-            return torch.cat([self.distance(self.outcomes(move[None], self.many), self.many) for move in moves])
+            return torch.cat(
+                [self.distance(self.outcomes(move[None], self.many), self.many) for move in moves]
+            )
         points = moves if norm.scaling is None else torch.linalg.solve(norm.scaling, moves.T).T
         return points.norm(norm.p, dim=1)
 
@@ -81,13 +83,17 @@ class Attack:
     def projected_adam(self, norm, rho):
         """Adam on the solve's own draws, with one step size for all coordinates so that it can be projected."""
         points = norm.project(rho * torch.randn(STARTS, self.count, dtype=torch.float64), rho)
-        rates = rho * torch.logspace(-1, 0.5, STARTS)[:, None] * (self.count**0.5 if norm.p == math.inf else 1)
+        rates = (
+            rho * torch.logspace(-1, 0.5, STARTS)[:, None] * (self.count**0.5 if norm.p == math.inf else 1)
+        )
         momentum = squares = 0
         for step in range(STEPS):
             (gradients,) = torch.autograd.grad(self.values(norm.moves(points.requires_grad_())).sum(), points)
             momentum = 0.5 * momentum + 0.5 * gradients
             squares = 0.9 * squares + 0.1 * gradients.square().sum(1, keepdim=True)
-            points = norm.project(points.detach() + rates * (1 - step / STEPS) * momentum / (squares + 1e-300).sqrt(), rho)
+            points = norm.project(
+                points.detach() + rates * (1 - step / STEPS) * momentum / (squares + 1e-300).sqrt(), rho
+            )
         return points
 
     def adam_with_multiplier(self, rho):
@@ -116,6 +122,8 @@ class Attack:
             for _ in range(2 if norm is None else 0):
                 points = points * (rho / self.distance(self.outcomes(points, z), z)).clamp(0.2, 5)[:, None]
             points = points if norm is None else norm.project(points, rho)
-            elite = points[self.values(points if norm is None else norm.moves(points)).topk(POPULATION // 8).indices]
+            elite = points[
+                self.values(points if norm is None else norm.moves(points)).topk(POPULATION // 8).indices
+            ]
             centre, spread = elite.mean(0), 0.7 * spread + 0.3 * (elite - centre).square().mean(0).sqrt()
         return elite[:4]

@@ -76,8 +76,8 @@ def check_standard_normal(draws: Tensor) -> None:
         column = int(wrong.nonzero()[0])
         raise InputError(
             f"draws must be standard normal noise for the generator, but column {column} has the mean "
-            f"{draws[:, column].mean():.3g} and the standard deviation {variances[column].sqrt():.3g}. Give a "
-            "count in their place. Scenarios of the outcomes belong in the generator."
+            f"{draws[:, column].mean():.3g} and the standard deviation {variances[column].sqrt():.3g}. "
+            "Give a count in their place. Scenarios of the outcomes belong in the generator."
         )
 
 

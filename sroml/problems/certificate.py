@@ -16,7 +16,10 @@ from sroml.problems.gradients import differentiate
 from sroml.problems.objective import Objective
 from sroml.problems.oracle import Oracle
 
-SECTIONS = 20  # the fresh draws are cut into this many parts to measure their error
+SECTIONS = 40  # the fresh draws are cut into this many parts to measure their error
+SKEWED = 1.0  # parts more skewed than this are too small for the central limit theorem
+MOST_NUMBERS = 5_000_000  # up to which the draws grow by themselves
+SEARCHING = 2000  # fresh draws on which the worst generator is searched for again
 CONSTANTS = ("decision", "outcome", "latent")
 
 
@@ -75,18 +78,21 @@ def certify(
         check_number(value, f"lipschitz[{name!r}]", least=0)
     count = min(10 * compiled.options.count, 20_000) if draws is None else draws
     count = max(check_count(count, "draws"), 10 * SECTIONS)
-    objective = compiled.objective(latent=compiled.draw(count, "certificate", independent=True))
-    first, (region,) = objective.first, compiled.regions
-    decision = objective.theta.new_tensor(chosen)[None]
-    if objective.movable:
-        move = Oracle(compiled.adversary(objective)).worst_move(decision, move)
-    worst = objective.outcomes(first, move)
-    empirical = objective.value(decision, worst).item()
-    sections = [
-        replace(objective, latent=Latent(part)) for part in objective.latent.values.tensor_split(SECTIONS)
-    ]
-    parts = np.array([part.value(decision, part.outcomes(first, move)).item() for part in sections])
-    error = np.sqrt(np.square(parts - empirical).sum() / (SECTIONS - 1) / SECTIONS)
+    numbers = len(compiled.outcome_labels) * compiled.options.horizon * len(compiled.mix)
+    most = MOST_NUMBERS // numbers if draws is None else count
+    (region,), decision = compiled.regions, compiled.model.theta.new_tensor(chosen)[None]
+    if compiled.objective().movable:  # the wide search needs fewer draws than the last climb
+        move = Oracle(compiled.adversary(_fresh(compiled, min(count, SEARCHING)))).worst_move(decision, move)
+    while True:
+        objective = _fresh(compiled, count)
+        if objective.movable:
+            move = Oracle(compiled.adversary(objective)).worst_move(decision, move, turns=())
+        worst = objective.outcomes(objective.first, move)
+        empirical = objective.value(decision, worst).item()
+        error, skewness = _sampling_error(objective, decision, move, empirical)
+        if skewness <= SKEWED or 4 * count > most:
+            break
+        count *= 4
 
     low, high = region.box
     radius = float(np.linalg.norm(np.maximum(-low, high)))
@@ -101,10 +107,32 @@ def certify(
     margin = (
         in_outcome * in_latent * np.sqrt(2 * (log_cover - math.log(delta)) / count) + 2 * in_decision * meshes
     )
-    fresh = empirical + t.ppf(1 - delta, SECTIONS - 1) * error
+    # Rare large losses make a mean look both low and precise. This is the Cornish-Fisher allowance for that.
+    quantile = t.ppf(1 - delta, SECTIONS - 1)
+    fresh = empirical + error * (quantile + skewness * (2 * quantile**2 + 1) / (6 * SECTIONS**0.5))
     return Certificate(
         empirical + float(margin.min()), float(fresh), empirical, delta, count, constants, failed
     )
+
+
+def _fresh(compiled: CompiledProblem, count: int) -> Objective:
+    return compiled.objective(latent=compiled.draw(count, "certificate", independent=True))
+
+
+def _sampling_error(
+    objective: Objective, decision: Tensor, move: Tensor | None, whole: float
+) -> tuple[float, float]:
+    """The standard error of the loss on all the draws, and a cautious estimate of its parts' skewness."""
+    sections = [
+        replace(objective, latent=Latent(part)) for part in objective.latent.values.tensor_split(SECTIONS)
+    ]
+    parts = np.array([part.value(decision, part.outcomes(objective.first, move)).item() for part in sections])
+    if not (spread := parts.std()):
+        return 0.0, 0.0
+    skewness = (((parts - parts.mean()) / spread) ** 3).mean() + (
+        6 / SECTIONS
+    ) ** 0.5  # and its standard error
+    return np.sqrt(np.square(parts - whole).sum() / (SECTIONS - 1) / SECTIONS), max(skewness, 0)
 
 
 def _failed_assumptions(objective: Objective, radius: float) -> tuple[str, ...]:

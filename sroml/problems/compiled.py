@@ -11,8 +11,6 @@ import torch
 from torch import Tensor
 
 from sroml.core.errors import InputError, check_count, listing
-
-
 from sroml.core.latent import check_size, check_standard_normal
 from sroml.core.threads import quiet_blas
 from sroml.decisions.feasible_sets import FeasibleSet

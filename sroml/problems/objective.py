@@ -17,8 +17,6 @@ from sroml.core.seeds import torch_stream
 from sroml.decisions.losses import BaseLoss
 from sroml.decisions.outcomes import Latent, Outcomes
 from sroml.generators.generator import Generator
-
-
 from sroml.problems.geometry import Geometry
 from sroml.problems.gradients import NUMBERS_AT_ONCE, differences, differentiate, in_chunks, unexplained
 

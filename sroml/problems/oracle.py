@@ -41,7 +41,9 @@ class Oracle:
 
     def follow(self, dates: Tensor, decisions: Tensor, known: Maxima, tolerances: Tensor) -> Maxima:
         """The answer to decisions near the last ones. Each maximum keeps its place."""
-        return self._ascend(dates, decisions, known.points, known.values, tolerances, self.adversary.geometry.following_steps)
+        return self._ascend(
+            dates, decisions, known.points, known.values, tolerances, self.adversary.geometry.following_steps
+        )
 
     def search(
         self, dates: Tensor, decisions: Tensor, known: Maxima, tolerances: Tensor, turn: int
@@ -80,7 +82,8 @@ class Oracle:
             found = self.search(
                 dates, decision, found, SEARCHING * self.sharpness(dates, decision, found).abs(), turn
             )
-        return geometry.moves(dates, found.points[:, 0])
+        found = self.follow(dates, decision, found, SEARCHING * self.sharpness(dates, decision, found).abs())
+        return geometry.moves(dates, found.points[0, found.values.argmax(1)])
 
     def sharpness(self, dates: Tensor, decisions: Tensor, found: Maxima) -> Tensor:
         """How much the worst generator found adds to the loss, as in equation (2.10)."""

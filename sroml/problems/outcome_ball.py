@@ -21,7 +21,7 @@ FURTHEST = 1e3  # in radii. Moves that cancel out make the ball endless, and a s
 PROBES = 32  # random directions that measure how much each parameter matters
 ON_THE_SURFACE = 1e-6  # the relative error in a size that counts as none
 FEWEST_CHECKING, MOST_CHECKING = 2**12, 2**16  # draws that check a worst generator's distance
-SEARCHING = 1024  # draws that measure distances in a search
+SEARCHING = 16  # a search measures distances on this many times fewer
 OWN_SHARE = 0.25  # of the weight among them that goes to the solve's own draws
 FINER = 4  # a search that strays outside the ball is run again with this many times the draws
 
@@ -36,7 +36,11 @@ class OutcomeBall(Ball):
     def geometry(self, radius: float, objective: Objective, reference: Callable[[], Objective]) -> Geometry:
         measured = reference()
         if not _is_affine(measured):
-            measured = _on_searching_draws(measured, max(SEARCHING, len(measured.latent.values)), objective.latent)
+            measured = _on_searching_draws(
+                measured,
+                max(_checking_count(measured) // SEARCHING, len(measured.latent.values)),
+                objective.latent,
+            )
         if measured.has_steps:
             scales = _scales_by_values(measured, radius)
         else:
@@ -54,15 +58,18 @@ def outcome_change(reference: Objective, dates: Tensor, moves: Tensor) -> Tensor
 
 def on_checking_draws(reference: Objective) -> Objective:
     """The objective on draws that no search sees, and that are many enough to settle a distance."""
-    if _is_affine(reference):
-        return reference
-    nominal = reference.nominal(reference.first)
-    for_each = max(
-        nominal.values[0, 0].numel() * len(reference.mix) * reference.horizon, len(reference.theta) // 32
+    return (
+        reference
+        if _is_affine(reference)
+        else _on_tail_draws(reference, _checking_count(reference), "checking")
     )
-    return _on_tail_draws(
-        reference, min(max(NUMBERS_AT_ONCE // for_each, FEWEST_CHECKING), MOST_CHECKING), "checking"
-    )
+
+
+def _checking_count(reference: Objective) -> int:
+    """As many as are quick, given the outcomes' number and the generator's size."""
+    outcomes = reference.nominal_variances(reference.first).numel() * reference.horizon
+    affordable = NUMBERS_AT_ONCE // max(outcomes, len(reference.theta) // 32)
+    return min(max(affordable, FEWEST_CHECKING), MOST_CHECKING)
 
 
 def _is_affine(reference: Objective) -> bool:
@@ -96,7 +103,8 @@ class OutcomeGeometry(Geometry):
 
     # The best moves lie far along curved ridges, but then change little with the decision.
     following_steps = 6
-    search_steps = 200
+    search_steps = 120
+    extra_searches = 2
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         return points * self.scales[dates if len(self.scales) > 1 else 0]

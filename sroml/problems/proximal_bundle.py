@@ -20,7 +20,7 @@ AIM = 0.001  # the share that the decision's steps aim for
 NOMINAL_GAP, NOMINAL_AIM = 1e-5, 1e-8  # the same with no sharpness, as shares of the loss's scale
 STEPS, SEARCHES = 1500, 40
 CONFIRMING = 0.02  # at a trial it need only be exact to this share of the decrease that it is to confirm
-RUGGED, MOST_EXTRA = 2, 6  # each sign of several maxima asks for this many more searches, up to a limit
+RUGGED = 2  # each sign of several maxima asks for this many more searches
 LOWER_MAXIMUM = 0.05  # of the sharpness; a maximum that much below the worst is such a sign
 WALL = 100.0  # a scale this many times the loss and its gentlest slope was measured on a wall
 
@@ -166,7 +166,7 @@ class ProximalBundle(Algorithm):
                 not date.closed
                 or heights[heights > -np.inf].min() < heights.max() - LOWER_MAXIMUM * date.sharpness
             ):
-                date.extra = min(date.extra + RUGGED, MOST_EXTRA)
+                date.extra = min(date.extra + RUGGED, game.oracle.adversary.geometry.extra_searches)
             if not date.closed and game.oracle.learns:
                 self._propose(date)
 

@@ -122,7 +122,8 @@ class Result(Declaration):
 
         Args:
             delta: The chance allowed for a bound to fail.
-            draws: The number of fresh, independent draws. By default ten times the solve's, up to 20,000.
+            draws: The number of fresh, independent draws. By default ten times the solve's, up to 20,000,
+                and more if rare large losses call for them.
             lipschitz: Constants that you know, under the keys "decision", "outcome" and "latent".
         """
         return certify(self.compiled, self.decision.to_numpy(), self._move, delta, draws, lipschitz or {})

@@ -137,9 +137,10 @@ def _caveats(solution: Solution) -> list[str]:
         caveats.append(
             "The choice of positions is heuristic: another may do better, down to the lower bound."
         )
-    if not solution.problem.loss.is_convex:
+    if solution.lower_bound == -np.inf and solution.converged:
         caveats.append(
-            "The loss is not declared convex, so this decision is only known to beat those near it."
+            "The loss is not known to be convex, so there is no lower bound. This is the best decision that a "
+            "global search found."
         )
     if not solution.converged:
         caveats.append("The solve did not converge: the decision is feasible, but may not be the best.")
