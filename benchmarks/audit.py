@@ -80,6 +80,4 @@ if __name__ == "__main__":
     table = pd.DataFrame.from_dict(rows, orient="index")
     show("By ball", table.groupby(level=1).agg(["median", "max"]).drop(columns="converged", level=0))
     within = [f"{(table.missed <= share).sum()} within {share:.0%}" for share in (0.01, 0.03)]
-    print(
-        f"\nOf {len(table)} cases, {table.converged.sum()} converged, {' and '.join(within)} of the sharpness."
-    )
+    print(f"\nOf {len(table)} cases, {table.converged.sum()} converged, {' and '.join(within)}.")

@@ -1,5 +1,7 @@
 """Small generators of four returns, of the kinds that users bring. Those that learn are trained briefly."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 
@@ -13,9 +15,7 @@ def market(count):
 
 
 def network(*sizes, activation=nn.Tanh):
-    layers = [
-        part for pair in zip(sizes, sizes[1:], strict=False) for part in (nn.Linear(*pair), activation())
-    ]
+    layers = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), activation())]
     return nn.Sequential(*layers[:-1])
 
 

@@ -30,7 +30,7 @@ class Norm(NamedTuple):
 
 
 class Attack:
-    """Finds moves of a module's parameters that raise `loss` on the draws `z`. A norm of None is OutcomeBall."""
+    """Moves a module's parameters to raise `loss` on the draws `z`. A norm of None is OutcomeBall."""
 
     def __init__(self, module, loss, z):
         self.module, self.loss, self.z = module, loss, z
@@ -81,7 +81,7 @@ class Attack:
         return moves
 
     def projected_adam(self, norm, rho):
-        """Adam on the solve's own draws, with one step size for all coordinates so that it can be projected."""
+        """Adam on the solve's own draws, with one step size for all coordinates."""
         points = norm.project(rho * torch.randn(STARTS, self.count, dtype=torch.float64), rho)
         rates = (
             rho * torch.logspace(-1, 0.5, STARTS)[:, None] * (self.count**0.5 if norm.p == math.inf else 1)

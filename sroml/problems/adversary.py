@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from sroml.problems.geometry import Geometry
+from sroml.problems.gradients import in_chunks
 from sroml.problems.objective import Evaluation, Objective
 
 
@@ -16,6 +17,15 @@ class Adversary:
 
     def at(self, dates: Tensor, decisions: Tensor, points: Tensor) -> Evaluation:
         return self.objective.at(dates, decisions, points, self.geometry)
+
+    def values(self, dates: Tensor, decisions: Tensor, points: Tensor) -> Tensor:
+        """The loss alone, with no gradients."""
+
+        def loss(dates: Tensor, decisions: Tensor, points: Tensor) -> tuple[Tensor]:
+            outcomes = self.objective.outcomes(dates, self.geometry.moves(dates, points))
+            return (self.objective.value(decisions, outcomes),)
+
+        return in_chunks(loss, self.objective.numbers_per_row, dates, decisions, points)[0]
 
     def at_centre(self, dates: Tensor, decisions: Tensor) -> Evaluation:
         return self.at(dates, decisions, decisions.new_zeros(len(dates), len(self.objective.centre)))

@@ -149,13 +149,24 @@ class LocalBundle(Bundle):
     LOCALITY = 0.02  # a cut is lowered by at least this share of its squared distance in the metric
     BELIEVED = 3.0  # a cut up to this many tolerances above the loss found may show that the oracle lagged
     MARGIN = 10.0  # the predicted decrease stands in for the gap, which it understates
+    PATIENCE = 30  # null steps in a row
     SHUN = 4.0  # a cut that is not believed will be lowered, so only a shorter step avoids its point
 
-    doubt = 0.0
+    doubt, null_steps = 0.0, 0
+
+    def propose(self, tolerance: float) -> np.ndarray | None:
+        # Cuts cannot describe a jump, so null steps at one would never end. A kink takes one for each decision.
+        stuck = self.null_steps > self.PATIENCE + 2 * len(self.centre)
+        return None if stuck else super().propose(tolerance)
+
+    def accepts(self, cuts: Cuts) -> bool:
+        serious = super().accepts(cuts)
+        self.null_steps = 0 if serious else self.null_steps + 1
+        return serious
 
     def learn(self, cuts: Cuts) -> None:
         if cuts.values.max() > self.found + self.doubt:  # the oracle had lagged, so the cuts were right
-            self.proximity, self.stalls = min(self.proximity, 1.0), 0
+            self.proximity, self.stalls, self.null_steps = min(self.proximity, 1.0), 0, 0
         super().learn(cuts)
 
     def contradicts_centre(self, cuts: Cuts) -> bool:

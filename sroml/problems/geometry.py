@@ -59,7 +59,7 @@ class Geometry:
         return ascend(evaluate, self.steepest, self.retract, ascents, steps)
 
     def width(self, size: int) -> float:
-        """The step for differences: a third of the usual coordinate on the surface, which spans many jumps."""
+        """The step for differences: a third of the usual coordinate, so that it spans many jumps."""
         return self.radius / 3 * size ** (-1 / max(self.exponent, 2))
 
     def checked(self, dates: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:

@@ -95,7 +95,7 @@ class LineSearch:
         return Scan(self._along(start, ends, best[:, None]), lowest, basins, is_convex)
 
     def between_jumps(self, start: np.ndarray) -> Region:
-        """The region with a bound at each jump that this decision touches, so that a local solver can work."""
+        """The region with a bound at each jump that this decision touches, for a local solver."""
         hairs = HAIR * self.reach
         values, slopes = self.loss(np.vstack([start, start - np.diag(hairs), start + np.diag(hairs)]))
         rises = (values[1:] - values[0]).reshape(2, -1)

@@ -27,7 +27,7 @@ def differentiate(function: Callable[..., Tensor], *inputs: Tensor) -> tuple[Ten
 def differences(
     function: Callable[[Tensor, Tensor], Tensor], points: Tensor, widths: Tensor | float, numbers_per_row: int
 ) -> Tensor:
-    """Central differences of `function(rows, points)` at points (rows, m), where `rows` numbers their owners."""
+    """Central differences of `function(rows, points)` at points (rows, m); `rows` names the owners."""
     count, size = points.shape
     steps = torch.diag_embed(torch.ones_like(points) * widths)
     tried = (points[:, None, None] + torch.stack([steps, -steps], 1)).flatten(0, 2)

@@ -84,10 +84,10 @@ class Objective:
     def check_few_parameters(self, culprit: str) -> None:
         if len(self.centre) > MOST_WITHOUT_GRADIENTS:
             raise InputError(
-                f"{culprit} changes in a way that its gradient does not show, as by a rounding, a step or a part "
-                f"in NumPy. The worst case is then found without gradients, which is possible for up to "
-                f"{MOST_WITHOUT_GRADIENTS} parameters, not {len(self.centre):,}. Write it in smooth torch, or "
-                "name fewer in Ambiguity(parameters=...)."
+                f"{culprit} changes in a way that its gradient does not show, as by a rounding, a step or "
+                "a part in NumPy. The worst case is then found without gradients, which is possible for up "
+                f"to {MOST_WITHOUT_GRADIENTS} parameters, not {len(self.centre):,}. Write it in smooth "
+                "torch, or name fewer in Ambiguity(parameters=...)."
             )
 
     @cached_property

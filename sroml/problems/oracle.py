@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sroml.problems.adversary import Adversary
 from sroml.problems.ascent import SAME_MAXIMUM, Ascents, Maxima
+from sroml.problems.evolution import evolved
 from sroml.problems.starts import fresh_starts
 
 STARTS = 8  # in each search
@@ -51,7 +52,11 @@ class Oracle:
         """The highest maxima among those known and those reached from fresh starts, highest first."""
         starts = self._starts(dates, decisions, turn)
         unseen = Maxima(starts, starts.new_zeros(starts.shape[:2]), known.slopes)
-        return self.merge(dates, decisions, known, unseen, tolerances, self.adversary.geometry.search_steps)
+        found = self.merge(dates, decisions, known, unseen, tolerances, self.adversary.geometry.search_steps)
+        if not self.adversary.objective.has_steps:
+            return found
+        points = evolved(self.adversary, dates, decisions, found.points[:, 0], turn)
+        return self.merge(dates, decisions, found, self.at(dates, decisions, points), tolerances)
 
     def merge(
         self,

@@ -78,7 +78,7 @@ def _is_affine(reference: Objective) -> bool:
 
 
 def _on_searching_draws(reference: Objective, count: int, own: Latent) -> Objective:
-    """The solve's own draws count too. A network could otherwise move just those, without limit and unseen."""
+    """The solve's own draws count too. A network could otherwise move just those, unseen."""
     tails = _on_tail_draws(reference, count, "reference").latent
     assert tails.weights is not None
     shares = torch.full_like(own.values[:, 0], 1 / len(own.values)) if own.weights is None else own.weights

@@ -36,7 +36,7 @@ class Solution(Result):
             proof.
         lower_bound: No feasible decision has a smaller worst-case loss. It is −∞ unless the loss is convex.
         converged: Whether the two agree within 0.5% of the sharpness, after fresh searches. For a loss not
-            declared convex it means that no nearby decision is better.
+            known to be convex it means that a global search found no better decision.
         status: Why it stopped: "converged", "iteration limit", "search limit", "stalled" or
             "linearisation failed".
         iterations: The steps that the decision took, or None if it was saved in format 1.
@@ -139,8 +139,8 @@ def _caveats(solution: Solution) -> list[str]:
         )
     if solution.lower_bound == -np.inf and solution.converged:
         caveats.append(
-            "The loss is not known to be convex, so there is no lower bound. This is the best decision that a "
-            "global search found."
+            "The loss is not known to be convex, so there is no lower bound. This is the best decision "
+            "that a global search found."
         )
     if not solution.converged:
         caveats.append("The solve did not converge: the decision is feasible, but may not be the best.")

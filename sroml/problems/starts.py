@@ -47,8 +47,7 @@ def _worst_vertices(adversary: Adversary, dates: Tensor, decisions: Tensor, star
         return starts.new_zeros(*axes.shape, size).scatter_(-1, axes[..., None], ends[..., None])
 
     def losses(rows: Tensor, axes: Tensor, ends: Tensor) -> tuple[Tensor]:
-        moves = geometry.moves(dates[rows], vertices(axes, ends))
-        return (objective.value(decisions[rows], objective.outcomes(dates[rows], moves)),)
+        return (adversary.values(dates[rows], decisions[rows], vertices(axes, ends)),)
 
     rows = torch.arange(len(dates), device=dates.device).repeat_interleave(2 * tried)
     (values,) = in_chunks(losses, objective.numbers_per_row, rows, axes.flatten(), ends.flatten())

@@ -26,7 +26,9 @@ def least_on_a_grid(cost, draws, top):
 
 
 def shortage_in_numpy(order, sold):
-    return order.sum() + torch.tensor(5 * np.maximum(sold.detach().numpy() - order.detach().numpy(), 0).sum(1))
+    return order.sum() + torch.tensor(
+        5 * np.maximum(sold.detach().numpy() - order.detach().numpy(), 0).sum(1)
+    )
 
 
 @pytest.mark.parametrize("rho", [0, 0.2])
@@ -64,7 +66,11 @@ def test_steps_in_a_loss_against_a_grid(name, top, convex):
 def test_set_up_costs_under_a_capacity_against_enumeration():
     model, limits = demand(100, 60, 140, 80), sr.Box(0, None) & sr.Budget(upper=230)
     base, set_up = sr.Newsvendor([3, 4, 2, 3], 1), torch.tensor([120.0, 90, 60, 150]).double()
-    solution = sr.DecisionProblem(base + (lambda q, y: set_up @ (q > 0).double()), limits).under(model).solve(draws=200)
+    solution = (
+        sr.DecisionProblem(base + (lambda q, y: set_up @ (q > 0).double()), limits)
+        .under(model)
+        .solve(draws=200)
+    )
     best = min(
         sr.DecisionProblem(base, limits & sr.Box(0, 230 * opened)).under(model).solve(draws=200).nominal_loss
         + set_up.numpy() @ opened
@@ -102,7 +108,11 @@ def test_the_lowest_of_many_basins():
 @pytest.mark.parametrize("aversion", [300, 1000, 5000])
 def test_a_loss_that_spans_many_orders_of_magnitude(aversion):
     table = np.random.default_rng(0).normal(0.005, [0.02, 0.04, 0.06, 0.03], (500, 4))
-    solution = sr.DecisionProblem(sr.ExponentialUtility(aversion), sr.Simplex()).under(sr.Gaussian().fit(table)).solve()
+    solution = (
+        sr.DecisionProblem(sr.ExponentialUtility(aversion), sr.Simplex())
+        .under(sr.Gaussian().fit(table))
+        .solve()
+    )
     draws = solution.scenarios()[0].to_numpy()
     best = minimize(
         lambda w: logsumexp(-aversion * draws @ w),
@@ -134,19 +144,27 @@ def test_a_generator_that_rounds_has_its_worst_case():
         problem.evaluate(solution.decision, model=model.with_parameters(model.theta + shift))
         for shift in np.linspace(-1.5, 1.5, 13)
     )
-    assert solution.sharpness > 0.2 and solution.worst_case_loss == pytest.approx(worst, abs=0.01 * solution.sharpness)
+    assert solution.sharpness > 0.2 and solution.worst_case_loss == pytest.approx(
+        worst, abs=0.01 * solution.sharpness
+    )
 
 
 def test_too_many_parameters_to_search_without_gradients():
-    problem = sr.DecisionProblem(sr.Newsvendor(9, 1), sr.Box(0, None)).under(sr.GenerativeModel(Counts(400), 1, kind="values"))
+    problem = sr.DecisionProblem(sr.Newsvendor(9, 1), sr.Box(0, None)).under(
+        sr.GenerativeModel(Counts(400), 1, kind="values")
+    )
     with pytest.raises(sr.InputError, match=r"rounding.*300 parameters, not 400"):
         problem.robust_to(sr.Ambiguity(sr.L2Ball(), 1)).solve(draws=100)
 
 
-@pytest.mark.parametrize("draws", [torch.linspace(50, 150, 101), 0.01 * torch.linspace(-2, 2, 101), torch.linspace(0, 1, 500)])
+@pytest.mark.parametrize(
+    "draws", [torch.linspace(50, 150, 101), 0.01 * torch.linspace(-2, 2, 101), torch.linspace(0, 1, 500)]
+)
 def test_draws_that_are_no_standard_normal_noise_are_refused(draws):
     with pytest.raises(sr.InputError, match="standard normal"):
-        sr.DecisionProblem(sr.Newsvendor(3, 1), sr.Box(0, None)).under(demand(100)).solve(draws=draws[:, None])
+        sr.DecisionProblem(sr.Newsvendor(3, 1), sr.Box(0, None)).under(demand(100)).solve(
+            draws=draws[:, None]
+        )
 
 
 @pytest.mark.parametrize("bounds", [{"Steak": 90}, {"beef": 90}, {"Steak": 90, "fishh": 30}])
