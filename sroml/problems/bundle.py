@@ -155,7 +155,7 @@ class LocalBundle(Bundle):
     doubt, null_steps = 0.0, 0
 
     def propose(self, tolerance: float) -> np.ndarray | None:
-        # Cuts cannot describe a jump, so null steps at one would never end. A kink takes one for each decision.
+        # Cuts cannot describe a jump, so null steps at one would never end. A kink takes one a decision.
         stuck = self.null_steps > self.PATIENCE + 2 * len(self.centre)
         return None if stuck else super().propose(tolerance)
 

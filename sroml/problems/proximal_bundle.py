@@ -18,6 +18,7 @@ from sroml.problems.oracle import FOLLOWING, OPENING, SEARCHING, STARTS, distinc
 GAP = 0.005  # converged: the worst loss found exceeds the bound by at most this share of the sharpness
 AIM = 0.001  # the share that the decision's steps aim for
 NOMINAL_GAP, NOMINAL_AIM = 1e-5, 1e-8  # the same with no sharpness, as shares of the loss's scale
+RELAXING = 10.0  # the aim loosens this much for each further 60 + 2d steps, in d decisions
 STEPS, SEARCHES = 1500, 40
 CONFIRMING = 0.02  # at a trial it need only be exact to this share of the decrease that it is to confirm
 RUGGED = 2  # each sign of several maxima asks for this many more searches
@@ -47,7 +48,7 @@ class Progress:
     @property
     def tolerance(self) -> float:
         """A loss with very many kinks closes its last digits slowly, so the aim relaxes as steps add up."""
-        relaxed = 10 ** min(max(self.bundle.steps / (60 + 2 * len(self.bundle.centre)) - 1, 0), 9)
+        relaxed = RELAXING ** min(max(self.bundle.steps / (60 + 2 * len(self.bundle.centre)) - 1, 0), 9)
         scale = self.local_scale
         nominal = min(NOMINAL_AIM * relaxed, NOMINAL_GAP / 2) * scale
         return max(nominal, min(AIM * relaxed, GAP / 2) * min(self.sharpness, 10 * scale))

@@ -15,7 +15,7 @@ from sroml.core.seeds import numpy_stream
 from sroml.problems.global_search import LineSearch
 from sroml.problems.gradients import unexplained
 from sroml.problems.objective import Objective
-from sroml.problems.proximal_bundle import GAP, NOMINAL_GAP
+from sroml.problems.proximal_bundle import GAP, NOMINAL_GAP, ProximalBundle
 from sroml.problems.solver import Answer, Solver
 
 REMEDIES = 12  # for one date, after which it has not converged
@@ -24,6 +24,7 @@ SEGMENTS = 8  # along which gradients are checked
 # Lengths in the decisions' units. Differences over the first see a part computed outside torch. Over the
 # second they smooth a staircase, such as a count of draws.
 FINE, COARSE = 1e-6, 2e-2
+STAIRCASE_STEPS = 60  # smoothed slopes give no last digits, so a local solve stops early
 
 
 def reviewed(solver: Solver, row: int, answer: Answer) -> Answer:
@@ -72,6 +73,7 @@ def _with_true_gradients(solver: Solver, row: int, answer: Answer) -> Solver:
         changes["decision_widths"] = FINE * units
     elif unexplained(in_decision, starts, starts + COARSE * ways).sum() >= SEGMENTS / 2:
         changes["decision_widths"] = COARSE * units
+        solver = replace(solver, algorithm=ProximalBundle(STAIRCASE_STEPS))
     if objective.movable and not objective.has_steps:
         noise = decision.new_tensor(stream.standard_normal((SEGMENTS, len(objective.centre))))
         points = 0.3 * adversary.geometry.steepest(date.expand(SEGMENTS), noise)
@@ -97,7 +99,9 @@ def _line_search(solver: Solver, row: int, answer: Answer, generators: list[Obje
     )
     reach = np.minimum(high - low, 10 * size)
     tolerance = max(NOMINAL_GAP * answer.scale, GAP * (answer.worst_case_loss - answer.nominal_loss) / 2)
-    loss = partial(_highest, [replace(each, loss=solver.loss) for each in generators], date)
+    loss = partial(
+        _highest, [replace(each, loss=solver.loss, decision_widths=None) for each in generators], date
+    )
     return LineSearch(
         loss, master.region, reach, tolerance, numpy_stream(solver.adversary.seed, "lines", answer.iterations)
     )
@@ -127,7 +131,8 @@ def _globally(solver: Solver, row: int, answer: Answer) -> Answer:
         search = _line_search(solver, row, replace(best, master=master, iterations=steps), generators)
         found, scan = search.descend(best.decision)
         if found is best.decision and (failures or not len(scan.basins)):
-            converged = best.converged or not scan.is_convex  # at a jump, the local solver cannot tell
+            at_a_jump = not scan.is_convex and best.status in ("stalled", "iteration limit")
+            converged = best.converged or at_a_jump  # where the local solver cannot tell
             break
         starts = [found, *scan.basins[:BASINS]]
         masters = [replace(master, region=search.between_jumps(start)) for start in starts]

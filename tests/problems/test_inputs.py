@@ -56,7 +56,6 @@ BAD = {
     "NaN or infinite": lambda p, r: own(lambda w, y: (y @ w).log(), p.model),
     r"returned shape \(1000, 6\)": lambda p, r: own(lambda w, y: y * w, p.model),
     "returned a float": lambda p, r: own(lambda w, y: (y @ w).mean().item(), p.model),
-    "no gradient": lambda p, r: own(lambda w, y: (y @ w.detach()).mean(), p.model),
     "with float64 constants": lambda p, r: own(lambda w, y: w @ torch.eye(6) @ w, p.model),
     "goes by position": lambda p, r: (
         sr.DecisionProblem(sr.CVaR(), sr.Simplex() & sr.Constraints(lambda w: [w["A"] >= 0.1]))
@@ -70,7 +69,6 @@ BAD = {
         r.rename(index="{:%b %d, %Y}".format)[::-1], start="Jul 01, 2021"
     ),
     "covariates have no dates": lambda p, r: sr.Gaussian().fit(r[::-1], np.arange(400.0)),
-    "smooth any step": lambda p, r: own(p.loss + (lambda w, y: (y @ w < -0.01).double()), p.model),
     "add up to 100": lambda p, r: sr.EqualWeight().backtest(r, start=r.index[9], holdings={"A": 100}),
     "has none": lambda p, r: p.at(r),
 }

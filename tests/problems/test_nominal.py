@@ -247,8 +247,14 @@ def test_another_model_is_read_in_the_problems_own_order(gaussian, returns):
         assert problem.evaluate(weights, model=turned) == pytest.approx(problem.evaluate(weights))
 
 
-@pytest.mark.filterwarnings("ignore::sroml.core.errors.ConvergenceWarning")
-def test_a_step_inside_a_loss_is_pointed_out(gaussian):
-    problem = sr.DecisionProblem(lambda w, y: 1.0 * (y @ w < -0.015) - y @ w, sr.Simplex()).under(gaussian)
-    with pytest.warns(sr.SromlWarning, match="far more than its gradient says"):
-        problem.solve()
+def test_a_chance_of_loss_is_minimised_without_a_gradient(gaussian):
+    problem = sr.DecisionProblem(lambda w, y: 1.0 * (y @ w < -0.01), sr.Simplex()).under(gaussian)
+    solution = problem.solve()
+    tried = np.random.default_rng(0).dirichlet(np.full(6, 0.5), 5000)
+    assert solution.nominal_loss <= (solution.scenarios()[0].to_numpy() @ tried.T < -0.01).mean(0).min()
+
+
+def test_a_detached_decision_is_solved_by_differences(gaussian):
+    hidden = sr.DecisionProblem(lambda w, y: (y @ w.detach()).square(), sr.Simplex()).under(gaussian).solve()
+    plain = sr.DecisionProblem(lambda w, y: (y @ w).square(), sr.Simplex()).under(gaussian).solve()
+    np.testing.assert_allclose(hidden.decision, plain.decision, atol=1e-3)
