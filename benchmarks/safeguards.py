@@ -94,7 +94,7 @@ def hard_cases():
     lstm = sr.GenerativeModel(
         PaperLSTM(6, 4, 4), 4, context=lambda table: table.to_numpy()[-5:], kind="returns"
     )
-    gan = sr.LSTMGAN(kind="returns").fit(market(10)[:960], progress=False)
+    gan = sr.LSTMGAN(kind="returns").fit(market(10)[:976], progress=False)
 
     def solve(loss, limits, model, rho=0, ball=sr.L2Ball(), **options):  # noqa: B008
         problem = sr.DecisionProblem(loss, limits).under(model).robust_to(sr.Ambiguity(ball, rho))
@@ -130,7 +130,7 @@ def hard_cases():
         "ReLU, 1-norm ball": solve(sr.CVaR(), simplex, relu, 1.0, sr.LpBall(1)),
         "saddle": solve(utility, simplex, sr.GenerativeModel(Saddle(), 3), 0.1),
         "LSTM": solve(utility, simplex, lstm, 1.5, outcomes=market(6), start=996, draws=100),
-        "GAN": solve(utility, simplex, gan, 0.3, outcomes=market(10), start=960),
+        "GAN": solve(utility, simplex, gan, 0.3, outcomes=market(10), start=976),
     }
 
 
@@ -139,6 +139,7 @@ def run(case):
     with (
         mock.patch.object(objective.Objective, "at", autospec=True, side_effect=objective.Objective.at) as at,
         mock.patch.object(compiled, "reviewed", lambda solver, row, answer: answer),
+        mock.patch.object(proximal_bundle, "STEPS", 400),
         warnings.catch_warnings(action="ignore"),
         contextlib.suppress(sr.InputError, ValueError),
     ):

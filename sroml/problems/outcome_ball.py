@@ -19,9 +19,9 @@ from sroml.problems.surface_ascent import ascend_surface
 
 FURTHEST = 1e3  # in radii. Moves that cancel out make the ball endless, and a search needs an end.
 PROBES = 32  # random directions that measure how much each parameter matters
-ON_THE_SURFACE = 1e-6  # the relative error in a size that counts as none
+PRECISION, ON_A_STAIRCASE = 1e-6, 1e-3  # the relative error in a size that counts as none
 FEWEST_CHECKING, MOST_CHECKING = 2**12, 2**16  # draws that check a worst generator's distance
-SEARCHING = 16  # a search measures distances on this many times fewer
+SEARCHING = 32  # a search measures distances on this many times fewer
 OWN_SHARE = 0.25  # of the weight among them that goes to the solve's own draws
 FINER = 4  # a search that strays outside the ball is run again with this many times the draws
 
@@ -104,7 +104,7 @@ class OutcomeGeometry(Geometry):
     # The best moves lie far along curved ridges, but then change little with the decision.
     following_steps = 6
     search_steps = 120
-    extra_searches = 2
+    extra_searches = 0
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         return points * self.scales[dates if len(self.scales) > 1 else 0]
@@ -140,7 +140,7 @@ class OutcomeGeometry(Geometry):
 
     def retract(self, dates: Tensor, points: Tensor) -> Tensor:
         """Along the ray to the surface, by secants on the logarithms, and never outside it."""
-        target = self.radius * (1 - ON_THE_SURFACE)
+        target = self.radius * (1 - self._precision)
         furthest = (FURTHEST * self.radius / points.norm(dim=1, keepdim=True).clamp_min(TINY)).clamp_max(
             FURTHEST
         )
@@ -148,15 +148,15 @@ class OutcomeGeometry(Geometry):
         at, slope = points.new_zeros(len(points), 1), points.new_ones(len(points), 1)
         miss = (self.size(dates, points).clamp_min(TINY) / target).log()
         for turn in range(60):
-            short = (miss < -ON_THE_SURFACE) & (at < room - 1e-9) & (turn < 6)
-            if not len(rows := ((miss > ON_THE_SURFACE) | short).nonzero()[:, 0]):
+            short = (miss < -self._precision) & (at < room - 1e-9) & (turn < 6)
+            if not len(rows := ((miss > self._precision) | short).nonzero()[:, 0]):
                 return points * at.exp()
             step = (-miss[rows] / slope[rows]).clamp(-20, 1.5) - (1e-4 * 1.5**turn if turn >= 6 else 0)
             step = step.minimum((room - at)[rows])
             at[rows] += step
             now = (self.size(dates[rows], points[rows] * at[rows].exp()).clamp_min(TINY) / target).log()
             slope[rows], miss[rows] = ((now - miss[rows]) / step).clamp(0.2, 20), now
-        return torch.where(miss > ON_THE_SURFACE, 0, points * at.exp())
+        return torch.where(miss > self._precision, 0, points * at.exp())
 
     def checked(self, dates: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         if self._checking is self.reference:
@@ -174,22 +174,26 @@ class OutcomeGeometry(Geometry):
             return replace(self, radius=self.radius / (1 + excess))
         return replace(self, reference=_on_searching_draws(self.reference, count, self.own))
 
+    @property
+    def _precision(self) -> float:
+        return ON_A_STAIRCASE if self.reference.has_steps else PRECISION
+
     @cached_property
     def _checking(self) -> Objective:
         return on_checking_draws(self.reference)
 
     def _retract_along(self, dates: Tensor, points: Tensor, outward: Tensor) -> Tensor:
         """Far from the centre the size need not grow along the ray, but it does along `outward`."""
-        target, slope = self.radius * (1 - ON_THE_SURFACE), points.new_full((len(points), 1), self.radius)
+        target, slope = self.radius * (1 - self._precision), points.new_full((len(points), 1), self.radius)
         points, miss = points.clone(), self.size(dates, points) - target
         for _ in range(4):
-            if not len(rows := (miss.abs() > ON_THE_SURFACE * target).nonzero()[:, 0]):
+            if not len(rows := (miss.abs() > self._precision * target).nonzero()[:, 0]):
                 return points
             step = (-miss[rows] / slope[rows]).clamp(-0.5, 0.5)
             points[rows] += step * outward[rows]
             now = self.size(dates[rows], points[rows]) - target
             slope[rows], miss[rows] = ((now - miss[rows]) / step).clamp(target / 5, 5 * target), now
-        if len(rows := (miss > ON_THE_SURFACE * target).nonzero()[:, 0]):
+        if len(rows := (miss > self._precision * target).nonzero()[:, 0]):
             points[rows] = self.retract(dates[rows], points[rows])
         return points
 

@@ -172,6 +172,8 @@ def thresholds(adversary: Adversary, dates: Tensor, starts: list[Start]) -> list
 
     The radii tried are set by how much the loss varies among decisions, and not by rho.
     """
+    if adversary.objective.has_steps:
+        return [0.0] * len(starts)
     decisions = adversary.objective.theta.new_tensor(np.array([start.decision for start in starts]))
     scales, gradients = (
         decisions.new_tensor([start.scale for start in starts]),
