@@ -61,6 +61,19 @@ def test_gradients_and_convexity(batch, loss, formula):
     )
 
 
+@every_loss
+def test_a_weight_counts_as_a_repeated_draw(batch, loss, formula):
+    decisions, affine = batch
+    repeats = torch.arange(50) % 4
+    weighted = AffineOutcomes(
+        affine.offset, affine.loading, Latent(affine.latent.values, repeats.double() / repeats.sum())
+    )
+    repeated = affine.values.repeat_interleave(repeats, 1).numpy()
+    expected = [formula(w, y, y @ w) for w, y in zip(decisions.numpy(), repeated, strict=True)]
+    for outcomes in weighted, Outcomes(weighted.values, weighted.weights):
+        np.testing.assert_allclose(loss.aligned(pd.RangeIndex(3)).value(decisions, outcomes), expected)
+
+
 def test_costs_are_matched_by_name():
     draws = pd.DataFrame(0.0, range(5), ["a", "b"])
     cost = sr.TransactionCost({"b": 0.02, "a": 0.01})(

@@ -168,6 +168,20 @@ def test_a_loss_without_a_minimum_is_refused(gaussian):
         sr.DecisionProblem(sr.QuadraticUtility(0), sr.Budget(1)).under(gaussian).solve()
 
 
+def test_a_trading_cost_is_a_loss_like_any_other(gaussian):
+    costs = (
+        sr.TransactionCost(2e-4),
+        sr.Loss(lambda w, y: 2e-4 * (w - torch.tensor(H)).abs().sum(), convex=True),
+    )
+    exact, by_cuts = (
+        sr.DecisionProblem(sr.MeanVariance(5) + cost, sr.Simplex()).under(gaussian).solve(holdings=HELD)
+        for cost in costs
+    )
+    assert exact.nominal_loss == pytest.approx(by_cuts.nominal_loss, abs=1e-9)
+    alone = sr.DecisionProblem(costs[0], sr.Simplex(upper=0.3)).under(gaussian).solve(holdings=HELD)
+    assert alone.nominal_loss == pytest.approx(2e-4 * 0.1)
+
+
 def test_high_costs_leave_holdings_exactly_alone(gaussian):
     problem = sr.DecisionProblem(sr.MeanVariance(5) + sr.TransactionCost(0.02), sr.Simplex()).under(gaussian)
     assert problem.solve(holdings=HELD).decision.tolist() == H.tolist()

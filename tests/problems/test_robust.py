@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import sroml as sr
+from benchmarks.audit_search import Attack
 from tests.problems import oracles
 
 UTILITY = sr.DecisionProblem(sr.QuadraticUtility(10), sr.Simplex())
@@ -265,3 +266,54 @@ def test_a_convex_loss_need_not_be_declared(gaussian):
     )
     assert silent.converged
     assert silent.worst_case_loss == pytest.approx(declared.worst_case_loss, abs=0.005 * declared.sharpness)
+
+
+class Hinges(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.ReLU(), torch.nn.Linear(8, 4))
+
+    def forward(self, z, x):
+        return 0.06 * self.layers(z)
+
+
+def hinges(seed):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return sr.GenerativeModel(Hinges(), 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_vertex_of_a_1_norm_ball_is_worse(seed):
+    problem = robust(model := hinges(seed), 1.0, sr.LpBall(1), sr.DecisionProblem(sr.CVaR(), sr.Simplex()))
+    solution = problem.solve(draws=Z[:, :3])
+    weights, vertices = torch.tensor(solution.decision.to_numpy()), torch.eye(68, dtype=torch.float64)
+    attack = Attack(model.module, lambda y: (-y @ weights).topk(10).values.mean(-1), Z[:, :3])
+    worst = attack.values(torch.cat([vertices, -vertices])).max().item()
+    assert solution.converged and worst <= solution.worst_case_loss + 1e-12
+
+
+def test_a_network_is_pushed_as_far_as_by_adam_and_stays_in_the_outcome_ball():
+    problem = robust(model := hinges(1), 0.2, sr.OutcomeBall(), sr.DecisionProblem(sr.CVaR(), sr.Simplex()))
+    solution = problem.solve()
+    weights = torch.tensor(solution.decision.to_numpy())
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        attack = Attack(
+            model.module,
+            lambda y: (-y @ weights).topk(y.shape[1] // 20).values.mean(-1),
+            model.noise(1000).values,
+        )
+        worst = attack.worst(None, 0.2, gradients=True)
+    assert solution.converged and worst <= solution.worst_case_loss + 0.01 * solution.sharpness
+    assert attack.size(None, (solution.worst_model.theta - model.theta)[None]) <= 0.2 * 1.01
+
+
+def test_a_solution_says_why_it_stopped(network, returns):
+    problem = robust(network, 0.3)
+    solved = problem.solve(returns, draws=Z)
+    assert solved.status == "converged" and f"after {solved.iterations} steps" in str(solved)
+    for algorithm in sr.ProximalBundle(steps=2), sr.Minimax(2, decision_step=0.1, adversary_step=0.1):
+        with pytest.warns(sr.ConvergenceWarning, match="iteration limit"):
+            stopped = problem.solve(returns, draws=Z, algorithm=algorithm)
+        assert (stopped.status, stopped.iterations) == ("iteration limit", 2)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import norm
 
 import sroml as sr
 
@@ -88,6 +89,19 @@ def test_certificates_cover_the_truth(gaussian, returns):
     theorem, fresh, no_margin = np.mean(covered, axis=0)
     assert theorem == 1 and 0.8 - 2 * (0.16 / 150) ** 0.5 <= fresh < 0.95
     assert no_margin < 0.65
+
+
+def test_a_fresh_bound_covers_a_loss_with_rare_large_values():
+    model = sr.Gaussian(kind="values").fit(np.random.default_rng(1).normal(50, 5, (300, 1)))
+    mean, spread = model.training[0].mean(), model.training[0].std()
+    problem, covered = sr.DecisionProblem(sr.Newsvendor(499, 1), sr.Box(0, 300)).under(model), []
+    for seed in range(120):
+        solution = problem.solve(draws=300, seed=seed)
+        z = (solution.decision[0] - mean) / spread
+        covered.append(
+            solution.certificate().fresh_bound >= spread * (500 * (norm.pdf(z) - z * norm.sf(z)) + z)
+        )
+    assert np.mean(covered) >= 0.95 - 2 * (0.95 * 0.05 / 120) ** 0.5
 
 
 def test_the_theorem_is_stated_with_its_constants(restaurant):
