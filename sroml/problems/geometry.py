@@ -66,9 +66,9 @@ class Geometry:
         """Where sizes are estimates: the points truly inside, and the share by which each lay outside."""
         return points, points.new_zeros(len(points))
 
-    def refined(self, excess: float) -> Geometry:
-        """The geometry to search in again, after a point lay outside by this share."""
-        return self
+    def refined(self, excess: float) -> Geometry | None:
+        """The geometry to search in again after such a check, or None if this one served."""
+        return None
 
     def retract(self, dates: Tensor, points: Tensor) -> Tensor:
         """Back into the ball, by the cheapest way."""

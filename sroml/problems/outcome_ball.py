@@ -23,6 +23,8 @@ PRECISION, ON_A_STAIRCASE = 1e-6, 1e-3  # the relative error in a size that coun
 FEWEST_CHECKING, MOST_CHECKING = 2**12, 2**16  # draws that check a worst generator's distance
 SEARCHING = 32  # a search measures distances on this many times fewer
 OWN_SHARE = 0.25  # of the weight among them that goes to the solve's own draws
+# Shares of rho by which the check may differ from the search: ignored, and put down to chance.
+SLIGHT, BY_CHANCE = 0.004, 0.02
 FINER = 4  # a search that strays outside the ball is run again with this many times the draws
 
 
@@ -35,7 +37,7 @@ class OutcomeBall(Ball):
 
     def geometry(self, radius: float, objective: Objective, reference: Callable[[], Objective]) -> Geometry:
         measured = reference()
-        if not _is_affine(measured):
+        if _is_own_module(measured):
             measured = _on_searching_draws(
                 measured,
                 max(_checking_count(measured) // SEARCHING, len(measured.latent.values)),
@@ -67,9 +69,16 @@ def on_checking_draws(reference: Objective) -> Objective:
 
 def _checking_count(reference: Objective) -> int:
     """As many as are quick, given the outcomes' number and the generator's size."""
+    if not _is_own_module(reference):
+        return FEWEST_CHECKING
     outcomes = reference.nominal_variances(reference.first).numel() * reference.horizon
     affordable = NUMBERS_AT_ONCE // max(outcomes, len(reference.theta) // 32)
     return min(max(affordable, FEWEST_CHECKING), MOST_CHECKING)
+
+
+def _is_own_module(reference: Objective) -> bool:
+    """Only those can bend noise at will. A built-in generator adds each row's noise linearly."""
+    return reference.model.training is None
 
 
 def _is_affine(reference: Objective) -> bool:
@@ -99,7 +108,7 @@ class OutcomeGeometry(Geometry):
     reference: Objective
     scales: Tensor  # (dates, movable)
     own: Latent  # the solve's draws
-    rho: float  # `radius` falls below it if even the most draws understate distances
+    rho: float  # `radius` differs from it to make up for the error of the draws
 
     # The best moves lie far along curved ridges, but then change little with the decision.
     following_steps = 6
@@ -163,14 +172,16 @@ class OutcomeGeometry(Geometry):
             return super().checked(dates, points)
         exact = replace(self, radius=self.rho, reference=self._checking)
         excess = exact.size(dates, points)[:, 0] / self.rho - 1
-        if (outside := excess > 0).any():
+        if (moved := excess > -SLIGHT).any():
             points = points.clone()
-            points[outside] = exact.retract(dates[outside], points[outside])
+            points[moved] = exact.retract(dates[moved], points[moved])
         return points, excess
 
-    def refined(self, excess: float) -> Geometry:
-        count = FINER * (len(self.reference.latent.values) - len(self.own.values))
-        if 2 * count > len(self._checking.latent.values):
+    def refined(self, excess: float) -> Geometry | None:
+        if abs(excess) <= SLIGHT or excess < -BY_CHANCE:  # far inside, it is the solve's own draws that bind
+            return None
+        count = FINER * max(len(self.reference.latent.values) - len(self.own.values), FEWEST_CHECKING // 8)
+        if excess <= BY_CHANCE or 2 * count > len(self._checking.latent.values):
             return replace(self, radius=self.radius / (1 + excess))
         return replace(self, reference=_on_searching_draws(self.reference, count, self.own))
 
@@ -245,7 +256,7 @@ def _scales(reference: Objective, dates: Tensor) -> tuple[Tensor]:
         redundancy = (overlap / (scale > 0).sum(1).clamp_min(1)).clamp_min(1)[:, None]
         # There a weight with little effect is saturated, and a long move would wake it abruptly.
         scale.copy_(torch.where(redundancy > 2, scale.minimum(effect.mean(1, keepdim=True).rsqrt()), scale))
-        if not _is_affine(reference):  # a unit that is off for every draw can be moved until it is on
+        if _is_own_module(reference):  # a unit that is off for every draw can be moved until it is on
             usual = effect.mean(1, keepdim=True)
             scale.copy_(torch.where((scale == 0) & (usual > 0), usual.rsqrt(), scale))
         scale /= redundancy.sqrt()

@@ -6,6 +6,7 @@ the loss's scale at the start, and a ball that is measured on few draws.
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,8 +42,7 @@ def reviewed(solver: Solver, row: int, answer: Answer) -> Answer:
     if not solver.adversary.objective.is_convex:
         answer = _globally(solver, row, answer)
     for _ in range(REMEDIES):
-        if answer.excess > GAP:
-            geometry = solver.adversary.geometry.refined(answer.excess)
+        if geometry := solver.adversary.geometry.refined(answer.excess):
             solver = replace(solver, adversary=replace(solver.adversary, geometry=geometry))
         elif not (answer.is_rescaled and solver.adversary.objective.is_convex):
             return answer
@@ -56,7 +56,8 @@ def _after(earlier: Answer, later: Answer) -> Answer:
 
 def _with_true_gradients(solver: Solver, row: int, answer: Answer) -> Solver:
     """The solver with differences in place of whichever gradients of the loss miss some of its change."""
-    adversary, changes = solver.adversary, {}
+    adversary = solver.adversary
+    changes: dict[str, Any] = {}
     objective, stream = adversary.objective, numpy_stream(adversary.seed, "gradients")
     date, decision = objective.first + row, objective.theta.new_tensor(answer.decision)
     ends = objective.theta.new_tensor(

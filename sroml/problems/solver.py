@@ -135,8 +135,8 @@ class Solver:
         ]
         points, excess = self.adversary.geometry.checked(game.dates, highest)
         worst = centres.new_tensor([bundle.found for bundle in bundles])
-        if (shrunk := excess > 0).any():
-            worst[shrunk] = self.adversary.at(game.dates[shrunk], centres[shrunk], points[shrunk]).values
+        if (moved := (points != highest).any(1)).any():
+            worst[moved] = self.adversary.at(game.dates[moved], centres[moved], points[moved]).values
         moves, nominal = (
             self.adversary.geometry.moves(game.dates, points),
             objective.nominal_value(game.dates, centres),

@@ -37,7 +37,7 @@ def _worst_vertices(adversary: Adversary, dates: Tensor, decisions: Tensor, star
     axes = torch.arange(size, device=dates.device).expand(len(dates), -1)
     if tried < size:
         at_starts = adversary.at(
-            *(part.repeat_interleave(count, 0) for part in (dates, decisions)), starts.flatten(0, 1)
+            dates.repeat_interleave(count), decisions.repeat_interleave(count, 0), starts.flatten(0, 1)
         )
         axes = at_starts.gradients.view_as(starts).abs().amax(1).topk(tried).indices
     axes = axes.repeat(1, 2)
