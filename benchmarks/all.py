@@ -6,6 +6,8 @@ import sys
 COMMANDS = [
     "breadth",
     *(f"solving {part}" for part in ("robust", "nominal", "scale", "probe")),
+    "audit",
+    "safeguards",
     "allocation",
     "generators",
     "samplers",

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import textwrap
+from annotationlib import Format
 from pathlib import Path
 
 import sroml as sr
@@ -25,7 +26,8 @@ def signature(thing):
     """The arguments and their defaults, without types."""
     if isinstance(thing, type) and issubclass(thing, BaseException):
         return ""
-    arguments = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
+    parameters = inspect.signature(thing, annotation_format=Format.STRING).parameters
+    arguments = [p.replace(annotation=p.empty) for p in parameters.values()]
     return str(inspect.Signature([p for p in arguments if p.name not in ("self", "cls")]))
 
 

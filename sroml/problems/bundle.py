@@ -56,7 +56,7 @@ class Bundle:
 
     def propose(self, tolerance: float) -> np.ndarray | None:
         """The next decision to try, or None if none can beat the centre by more than the tolerance."""
-        offsets = self._offsets(tolerance)
+        offsets = self._offsets()
         while not (
             step := self.master.step(
                 self.centre, self.proximity * self.metric, self.cuts.slopes, offsets, self.last
@@ -91,7 +91,8 @@ class Bundle:
         gain += 1e-14 * (abs(self.value) + np.abs(slope) @ np.abs(trial))
         if gain < SERIOUS * self.predicted:
             self.cuts = self.cuts.joined(cuts)
-            self._after_null_step(cuts, gain)
+            if self.at_a_kink and gain < DIRE * self.predicted:
+                self.proximity = min(self.proximity * SHORTEN, MOST_AT_A_KINK)
             return False
         if self.at_a_kink and gain > AMPLE * self.predicted:
             self._scale_proximity(LENGTHEN)
@@ -103,7 +104,7 @@ class Bundle:
         """Whether these cuts lie too high at the centre to be believed. A convex loss's never do."""
         return False
 
-    def _offsets(self, tolerance: float) -> np.ndarray:
+    def _offsets(self) -> np.ndarray:
         """Each cut's height at the centre, relative to the centre's value."""
         heights = self.cuts.heights(self.centre)
         self.value = max(self.value, heights.max())
@@ -118,10 +119,6 @@ class Bundle:
         self.idle = self.idle + 1 if self.predicted <= tolerance < self.gap else 0
         if self.stalls == 2 or (self.idle + 1) % IDLE_STEPS == 0:
             self.metric = evened_out(self.metric, self.master.units)
-
-    def _after_null_step(self, cuts: Cuts, gain: float) -> None:
-        if self.at_a_kink and gain < DIRE * self.predicted:
-            self.proximity = min(self.proximity * SHORTEN, MOST_AT_A_KINK)
 
     def _scale_proximity(self, factor: float) -> None:
         self.proximity = min(max(self.proximity * factor, LEAST_PROXIMITY), MOST_PROXIMITY)
@@ -147,12 +144,10 @@ class LocalBundle(Bundle):
     """For a loss that need not be convex. A cut then holds only near its own point, and there is no bound."""
 
     LOCALITY = 0.02  # a cut is lowered by at least this share of its squared distance in the metric
-    BELIEVED = 3.0  # a cut up to this many tolerances above the loss found may show that the oracle lagged
     MARGIN = 10.0  # the predicted decrease stands in for the gap, which it understates
     PATIENCE = 30  # null steps in a row
-    SHUN = 4.0  # a cut that is not believed will be lowered, so only a shorter step avoids its point
 
-    doubt, null_steps = 0.0, 0
+    null_steps = 0
 
     def propose(self, tolerance: float) -> np.ndarray | None:
         # Cuts cannot describe a jump, so null steps at one would never end. A kink takes one a decision.
@@ -165,25 +160,17 @@ class LocalBundle(Bundle):
         return serious
 
     def learn(self, cuts: Cuts) -> None:
-        if cuts.values.max() > self.found + self.doubt:  # the oracle had lagged, so the cuts were right
+        if cuts.values.max() > self.found:  # the oracle had lagged, so the cuts were right
             self.proximity, self.stalls, self.null_steps = min(self.proximity, 1.0), 0, 0
         super().learn(cuts)
 
     def contradicts_centre(self, cuts: Cuts) -> bool:
-        return bool(cuts.heights(self.centre)[cuts.values.argmax()] > self.found + self.doubt)
+        return bool(cuts.heights(self.centre)[cuts.values.argmax()] > self.found)
 
-    def _offsets(self, tolerance: float) -> np.ndarray:
-        self.doubt = self.BELIEVED * tolerance if tolerance < np.inf else self.doubt
+    def _offsets(self) -> np.ndarray:
         heights, away = self.cuts.heights(self.centre), self.centre - self.cuts.points
-        self.value = max(self.value, heights.max(where=heights <= self.found + self.doubt, initial=-np.inf))
         distances = self.LOCALITY * self.proximity * (away @ self.metric * away).sum(1)
         return -np.maximum(np.abs(heights - self.value), distances)
 
     def _measure_gap(self, step: Step, tolerance: float) -> None:
         self.gap = self.MARGIN * self.predicted * max(self.proximity, 1)
-
-    def _after_null_step(self, cuts: Cuts, gain: float) -> None:
-        if self.contradicts_centre(cuts):
-            self._scale_proximity(self.SHUN)
-        else:
-            super()._after_null_step(cuts, gain)
