@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import gmean
 
 import sroml as sr
 from benchmarks.audit_generators import ReLUNetwork
@@ -146,7 +147,7 @@ def run(case):
 
 
 def effect(usual, changed):
-    """What the change does to one case. A lower loss is a worse generator missed, a higher a poor decision."""
+    """What the change does to one case. The loss moves if a generator is missed or a decision is poor."""
     (before, rows_before), (after, rows_after) = usual, changed
     if after is None:
         return {"failed": 1}
@@ -177,14 +178,12 @@ if __name__ == "__main__":
         for name, (found, rows) in usual.items()
     }
     show("With every safeguard", pd.DataFrame(counts).T)
-    print(
-        "\nWithout: solves that fail, the largest change in the loss, and the work over the usual (mean, most)"
-    )
+    print("\nWithout it: what fails, the largest change in a loss, and the work over the usual (mean, most)")
     for name in arguments.names[: 1 if arguments.quick else None]:
         with mock.patch.object(*SAFEGUARDS[name]):
             table = pd.DataFrame({case: effect(usual[case], run(cases[case])) for case in cases}).T
         work = (
-            f"{kind} {np.exp(np.log(table[kind]).mean()):.2f}, {table[kind].max():.1f} ({table[kind].idxmax()})"
+            f"{kind} {gmean(table[kind].dropna()):.2f}, {table[kind].max():.1f} ({table[kind].idxmax()})"
             for kind in ("steps", "evaluations")
         )
         failed, error = ", ".join(table.index[table.failed > 0]) or "none", table.error

@@ -25,6 +25,7 @@ SEGMENTS = 8  # along which gradients are checked
 # Lengths in the decisions' units. Differences over the first see a part computed outside torch. Over the
 # second they smooth a staircase, such as a count of draws.
 FINE, COARSE = 1e-6, 2e-2
+ABOVE_FLOAT32 = 1e-3  # a length over which single precision cannot be the cause
 STAIRCASE_STEPS = 60  # smoothed slopes give no last digits, so a local solve stops early
 
 
@@ -70,9 +71,12 @@ def _with_true_gradients(solver: Solver, row: int, answer: Answer) -> Solver:
     def in_decision(decisions: Tensor) -> tuple[Tensor, ...]:
         return tuple(part[0] for part in objective.at_nominal(date, decisions[None]))
 
-    if unexplained(in_decision, starts, starts + FINE * ways).any():
+    def missed(length: float) -> Tensor:
+        return unexplained(in_decision, starts, starts + length * ways)
+
+    if missed(FINE).any() and missed(ABOVE_FLOAT32).any():
         changes["decision_widths"] = FINE * units
-    elif unexplained(in_decision, starts, starts + COARSE * ways).sum() >= SEGMENTS / 2:
+    elif missed(COARSE).sum() >= SEGMENTS / 2:
         changes["decision_widths"] = COARSE * units
         solver = replace(solver, algorithm=ProximalBundle(STAIRCASE_STEPS))
     if objective.movable and not objective.has_steps:

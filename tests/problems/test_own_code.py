@@ -172,3 +172,11 @@ def test_a_mistyped_bound_is_not_taken_for_a_decision(bounds):
     model = sr.Gaussian(kind="values").fit(pd.DataFrame(np.eye(3, 2), columns=["steak", "fish"]))
     with pytest.raises(sr.InputError, match="Correct the labels"):
         sr.DecisionProblem(lambda q, y: (y - q).abs().sum(1), sr.Box(0, bounds)).under(model).solve()
+
+
+def test_single_precision_inside_a_loss_keeps_its_gradient_and_bound(gaussian):
+    single, double = (
+        sr.DecisionProblem(sr.Loss(loss, convex=True), sr.Simplex()).under(gaussian).solve()
+        for loss in (lambda w, y: (y @ w).float().square(), lambda w, y: (y @ w).square())
+    )
+    assert single.lower_bound == pytest.approx(double.nominal_loss, rel=1e-4)
