@@ -27,6 +27,12 @@ def same(value, *rest):
     return value
 
 
+def isotropic_starts(adversary, dates, count, turn):
+    size, stream = len(adversary.objective.centre), torch.Generator().manual_seed(turn)
+    noise = torch.randn(count, size, generator=stream).double().repeat(len(dates), 1)
+    return adversary.geometry.steepest(dates.repeat_interleave(count), noise).view(len(dates), count, size)
+
+
 # For each safeguard, the attribute to replace and the value that turns it off.
 SAFEGUARDS = {
     "BFGS update": (bundle, "bfgs_update", lambda metric, *rest: None),
@@ -60,9 +66,8 @@ SAFEGUARDS = {
         lambda moved, turned, lengths, better: torch.where(better, lengths, lengths / 2),
     ),
     "merging ascents": (ascent, "has_joined_the_highest", lambda found, groups, rows, points: rows < 0),
-    "starts along features": (starts, "feature_starts", starts._isotropic_starts),
+    "starts along features": (starts, "feature_starts", isotropic_starts),
     "starts aimed from beyond": (starts, "_aimed_from_beyond", lambda *arguments: arguments[-1]),
-    "isotropic starts": (starts, "_isotropic_starts", starts.feature_starts),
     "moving idle parameters": (starts, "_with_idle_parameters", same),
     "trying vertices": (starts, "_worst_vertices", lambda *arguments: arguments[-1][:, :0]),
 }

@@ -14,14 +14,10 @@ VERTEX_NUMBERS = 30_000_000  # that one date may spend on trying vertices in a s
 
 def fresh_starts(adversary: Adversary, dates: Tensor, decisions: Tensor, count: int, turn: int) -> Tensor:
     """The starts of search number `turn`. Each kind finds maxima that the others miss."""
+    starts = feature_starts(adversary, dates, count, turn)
     if turn == 0:
-        return feature_starts(adversary, dates, count, turn)
-    if turn > 2 and turn % 2:
-        starts = _isotropic_starts(adversary, dates, count, turn)
-    else:
-        starts = _aimed_from_beyond(
-            adversary, dates, decisions, feature_starts(adversary, dates, count, turn)
-        )
+        return starts
+    starts = _aimed_from_beyond(adversary, dates, decisions, starts)
     if adversary.geometry.exponent == 1:
         return torch.cat([starts, _worst_vertices(adversary, dates, decisions, starts)], 1)
     return starts
@@ -112,10 +108,3 @@ def _aimed_from_beyond(adversary: Adversary, dates: Tensor, decisions: Tensor, s
         return starts
     aimed = adversary.geometry.steepest(rows, beyond).view_as(starts)
     return torch.where(aimed.any(2, keepdim=True), aimed, starts)
-
-
-def _isotropic_starts(adversary: Adversary, dates: Tensor, count: int, turn: int) -> Tensor:
-    centre = adversary.objective.centre
-    noise = torch.randn(count, len(centre), generator=torch_stream(adversary.seed, "noise", turn)).to(centre)
-    points = adversary.geometry.steepest(dates.repeat_interleave(count), noise.repeat(len(dates), 1))
-    return points.view(len(dates), count, -1)
