@@ -55,11 +55,12 @@ ours.plot()
 #
 # `problem.at` turns the order into a policy of the covariates, which can be probed like any other.
 # The weekday stays as it is tomorrow.
+# Every state is a whole solve, so we ask about the quicker nominal order.
 
 # %%
 weather = forecast[["temperature", "rain"]]
 prior = sr.GaussianPrior(weather.mean(), weather.cov()).within(rain=(0, None))
-policy = problem.at(demand, forecast, draws=100)
+policy = problem.nominal().at(demand, forecast, draws=100)
 explanation = sr.Probe(policy.weight("stew").high(), prior).explain(ess=100)
 print(explanation)
 explanation.plot("states")

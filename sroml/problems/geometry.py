@@ -24,7 +24,7 @@ class Geometry:
     # The most steps of an ascent from the last maximum, and from a fresh start.
     following_steps: ClassVar[int] = 20
     search_steps: ClassVar[int] = 60
-    extra_searches: ClassVar[int] = 6  # the most that signs of several maxima can ask for
+    extra_searches: ClassVar[int] = 6  # the most that finding worse generators can ask for
 
     def moves(self, dates: Tensor, points: Tensor) -> Tensor:
         if self.scaling is None:

@@ -21,8 +21,7 @@ NOMINAL_GAP, NOMINAL_AIM = 1e-5, 1e-8  # the same with no sharpness, as shares o
 RELAXING = 10.0  # the aim loosens this much for each further 60 + 2d steps, in d decisions
 STEPS, SEARCHES = 1500, 40
 CONFIRMING = 0.02  # at a trial it need only be exact to this share of the decrease that it is to confirm
-RUGGED = 2  # each sign of several maxima asks for this many more searches
-LOWER_MAXIMUM = 0.05  # of the sharpness; a maximum that much below the worst is such a sign
+RUGGED = 2  # a search that finds a worse generator asks for this many more
 WALL = 100.0  # a scale this many times the loss and its gentlest slope was measured on a wall
 
 
@@ -161,15 +160,12 @@ class ProximalBundle(Algorithm):
         )
         _learn(game, state, rows, found)
         for date in dates:
-            date.closed, heights = date.is_closed(), date.bundle.at_centre.values
+            date.closed = date.is_closed()
             date.searches, date.confirmations = date.searches + 1, (date.confirmations + 1) * date.closed
-            if (
-                not date.closed
-                or heights[heights > -np.inf].min() < heights.max() - LOWER_MAXIMUM * date.sharpness
-            ):
+            if not date.closed:
                 date.extra = min(date.extra + RUGGED, game.oracle.adversary.geometry.extra_searches)
-            if not date.closed and game.oracle.learns:
-                self._propose(date)
+                if game.oracle.learns:
+                    self._propose(date)
 
 
 def _first_metric(start: Start, sharpness: float) -> np.ndarray:

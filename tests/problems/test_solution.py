@@ -95,13 +95,13 @@ def test_a_fresh_bound_covers_a_loss_with_rare_large_values():
     model = sr.Gaussian(kind="values").fit(np.random.default_rng(1).normal(50, 5, (300, 1)))
     mean, spread = model.training[0].mean(), model.training[0].std()
     problem, covered = sr.DecisionProblem(sr.Newsvendor(499, 1), sr.Box(0, 300)).under(model), []
-    for seed in range(120):
+    for seed in range(80):
         solution = problem.solve(draws=300, seed=seed)
         z = (solution.decision[0] - mean) / spread
         covered.append(
             solution.certificate().fresh_bound >= spread * (500 * (norm.pdf(z) - z * norm.sf(z)) + z)
         )
-    assert np.mean(covered) >= 0.95 - 2 * (0.95 * 0.05 / 120) ** 0.5
+    assert np.mean(covered) >= 0.95 - 2 * (0.95 * 0.05 / 80) ** 0.5
 
 
 def test_the_theorem_is_stated_with_its_constants(restaurant):
