@@ -151,8 +151,10 @@ class LocalBundle(Bundle):
 
     def propose(self, tolerance: float) -> np.ndarray | None:
         # Cuts cannot describe a jump, so null steps at one would never end. A kink takes one a decision.
-        stuck = self.null_steps > self.PATIENCE + 2 * len(self.centre)
-        return None if stuck else super().propose(tolerance)
+        if self.null_steps <= self.PATIENCE + 2 * len(self.centre) and self.stalls <= STALLS:
+            return super().propose(tolerance)
+        self.gap = 0.0  # it can gain no more, and the global search goes on from here
+        return None
 
     def accepts(self, cuts: Cuts) -> bool:
         serious = super().accepts(cuts)

@@ -1,5 +1,6 @@
 """The samplers against closed forms and quadrature. SROML_SEEDS=10 repeats each test on that many seeds."""
 
+import inspect
 import os
 
 import numpy as np
@@ -67,7 +68,7 @@ def test_a_sampler_without_its_correction_fails(sampler, monkeypatch):
     monkeypatch.setattr(
         Crowd, "consider", lambda self, proposal, correction, *rest: consider(self, proposal, 0, *rest)
     )
-    monkeypatch.setitem(sr.Probe.explain.__wrapped__.__kwdefaults__, "budget", 150_000)
+    monkeypatch.setitem(inspect.unwrap(sr.Probe.explain).__kwdefaults__, "budget", 150_000)
     assert not linear_posterior_is_right(sampler, 0)
 
 
