@@ -142,7 +142,7 @@ def test_a_policy_pickles_its_function_once_in_a_run():
 
 
 ON_DASK = """
-import os, sys, warnings, dask, distributed, joblib, torch, sroml as sr
+import os, time, dask, distributed, joblib, torch, sroml as sr
 def job(rule, x):
     if x == 0:
         os._exit(1)
@@ -154,12 +154,15 @@ if __name__ == "__main__":
         n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, local_directory=".",
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
     )
-    with cluster, distributed.Client(cluster):
+    with cluster, distributed.Client(cluster) as client:
         with joblib.parallel_config("dask", wait_for_workers_timeout=60):
             table = sr.sweep(job, {"rule": [lambda x: 6 / (x - 1)], "x": [3, 1, 0]}, cache="jobs")
         assert table.y[0] == 3 and table.bits[0] == 64 and table.pid[0] != os.getpid(), table
         assert [error.split(":")[0] for error in table.error[1:]] == ["ZeroDivisionError", "BrokenExecutor"]
+        client.wait_for_workers(1)  # one that is still restarting would take the next job
         cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.1)
         with joblib.parallel_config("dask", wait_for_workers_timeout=0.1):
             try:
                 sr.sweep(job, {"rule": [abs], "x": [1]})
