@@ -148,17 +148,6 @@ class NominalOracle(Oracle):
     ) -> Maxima:
         return known
 
-    def merge(
-        self,
-        dates: Tensor,
-        decisions: Tensor,
-        known: Maxima,
-        others: Maxima,
-        tolerances: Tensor,
-        steps: int = 0,
-    ) -> Maxima:
-        return known
-
     def sharpness(self, dates: Tensor, decisions: Tensor, found: Maxima) -> Tensor:
         return decisions.new_zeros(len(dates))
 
